@@ -1,0 +1,175 @@
+// Package config declares keys, and reads them from calls and from the config and secrets files.
+package config
+
+import (
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// The keys at the top of the config file.
+var (
+	TakeoverAfter = &Key{
+		Name: "takeoverAfter", Places: AtTop, Default: "60s", Parse: Duration(time.Second),
+		Help: "How long this node may be silent before another takes over its single-writer volumes. It writes 12 heartbeats in that time.",
+	}
+	CallTimeout = &Key{
+		Name: "callTimeout", Places: AtTop, Default: "100s", Parse: Duration(time.Second),
+		Help: "When a call gives up. Keep it above `takeoverAfter` and below Nomad's 2 minutes.",
+	}
+	TopKeys = Keys{TakeoverAfter, CallTimeout}
+)
+
+// Secret is text that prints and encodes as a placeholder.
+type Secret struct{ text *string }
+
+// NewSecret wraps text.
+func NewSecret(text string) Secret { return Secret{&text} }
+
+// Reveal returns the text.
+func (s Secret) Reveal() string {
+	if s.text == nil {
+		return ""
+	}
+	return *s.text
+}
+
+func (Secret) String() string { return "[secret]" }
+
+// Secrets holds secrets by the names of their keys.
+type Secrets map[string]Secret
+
+// Hide turns values into secrets.
+func Hide(values Values) Secrets {
+	secrets := make(Secrets, len(values))
+	for name, text := range values {
+		secrets[name] = NewSecret(text)
+	}
+	return secrets
+}
+
+// Reveal returns the secret of k, or nothing.
+func (s Secrets) Reveal(k *Key) string { return s[k.Name].Reveal() }
+
+// Store is a named store's settings.
+type Store struct {
+	Values  Values
+	Secrets Secrets
+}
+
+// Config is the config and secrets files at one moment. It never changes.
+type Config struct {
+	Values
+	Stores map[string]Store
+}
+
+// StoreNames lists the stores in order.
+func (c *Config) StoreNames() []string { return slices.Sorted(maps.Keys(c.Stores)) }
+
+// Source says where a config comes from and what it may hold.
+type Source struct {
+	ConfigPath, SecretsPath string // each may be empty
+	Keys                    Keys
+	// Complete adds the back end's defaults to a config, and checks that each store is whole.
+	Complete func(*Config) error
+}
+
+// Live is the last good config.
+type Live struct {
+	source   Source
+	current  atomic.Pointer[Config]
+	mu       sync.Mutex
+	filled   map[string]bool // the files that declared a store when last accepted
+	rejected error
+}
+
+// Load reads the files for the first time.
+func Load(source Source) (*Live, error) {
+	live := &Live{source: source}
+	if err := live.Reload(); err != nil {
+		return nil, err
+	}
+	return live, nil
+}
+
+// Current returns the config in force.
+func (l *Live) Current() *Config { return l.current.Load() }
+
+// Rejected returns why the last reload was refused, or nil if it was not.
+func (l *Live) Rejected() error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.rejected
+}
+
+// Reload swaps in both files together, or neither.
+func (l *Live) Reload() error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.rejected = l.swap()
+	return l.rejected
+}
+
+func (l *Live) swap() error {
+	settings, err := l.read("config", l.source.ConfigPath, InStore)
+	if err != nil {
+		return err
+	}
+	secrets, err := l.read("secrets", l.source.SecretsPath, InSecrets)
+	if err != nil {
+		return err
+	}
+	next := &Config{Values: settings.top, Stores: map[string]Store{}}
+	for name, values := range settings.stores {
+		next.Stores[name] = Store{Values: values, Secrets: Hide(secrets.stores[name])}
+	}
+	for name, values := range secrets.stores {
+		if _, ok := next.Stores[name]; !ok && len(values) > 0 {
+			return fmt.Errorf("secrets file %s: store %q is not in the config, so its secrets have no server; declare it there or %s",
+				l.source.SecretsPath, name, Suggest(name, next.StoreNames()))
+		}
+	}
+	if err := l.source.Complete(next); err != nil {
+		return fmt.Errorf("config file %s: %w", l.source.ConfigPath, err)
+	}
+	l.filled = map[string]bool{"config": len(settings.stores) > 0, "secrets": len(secrets.stores) > 0}
+	l.current.Store(next)
+	return nil
+}
+
+func (l *Live) read(what, path string, place Place) (document, error) {
+	if path == "" {
+		return document{}, nil
+	}
+	data, err := readLimited(path)
+	if err != nil {
+		return document{}, fmt.Errorf("%s file: %w; check --%s-path and the template's destination", what, err, what)
+	}
+	doc, err := parse(data, l.source.Keys, place)
+	if err != nil {
+		return document{}, fmt.Errorf("%s file %s: %w", what, path, err)
+	}
+	// A template whose variable or key has gone renders as nothing.
+	if l.filled[what] && len(doc.stores) == 0 {
+		return document{}, fmt.Errorf("%s file %s has lost all its stores; mend what its template reads, or restart the plugin if that was meant", what, path)
+	}
+	return doc, nil
+}
+
+func readLimited(path string) ([]byte, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = f.Close() }()
+	data, err := io.ReadAll(io.LimitReader(f, MaxFile+1))
+	if len(data) > MaxFile {
+		return nil, fmt.Errorf("%s is larger than the limit of 1 MiB", path)
+	}
+	return data, err
+}

@@ -1,0 +1,158 @@
+package config
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"regexp"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// MaxFile is the largest config or secrets file, in bytes.
+const MaxFile = 1 << 20
+
+// document is what one file holds.
+type document struct {
+	top    Values
+	stores map[string]Values
+}
+
+var (
+	storesKey   = &Key{Name: "stores", Places: AtTop | InSecrets}
+	storeName   = regexp.MustCompile(`^[a-z0-9][a-z0-9._-]{0,39}$`)
+	lineInError = regexp.MustCompile(`line \d+`)
+)
+
+// StoreName checks a store's name, which has no letter case.
+func StoreName(text string) (string, error) {
+	text = strings.ToLower(strings.TrimSpace(text))
+	if !storeName.MatchString(text) {
+		return "", errors.New("is not a store's name; use up to 40 letters, digits, dots, dashes and underscores")
+	}
+	return text, nil
+}
+
+// parse reads a config file (place is InStore) or a secrets file (InSecrets). It works on YAML's nodes, so that a
+// value stays the text that was typed: 0750 is not a number, and a password of "no" is not false.
+func parse(data []byte, keys Keys, place Place) (document, error) {
+	doc := document{top: Values{}, stores: map[string]Values{}}
+	root, err := decode(data, place)
+	if err != nil || root == nil {
+		return doc, err
+	}
+	top, topPlace := append(Keys{storesKey}, TopKeys...), AtTop
+	if place == InSecrets {
+		top, topPlace = Keys{storesKey}, InSecrets
+	}
+	return doc, eachPair(root, func(name string, value *yaml.Node) error {
+		switch {
+		case top.find(name) == storesKey:
+			return eachPair(value, func(name string, store *yaml.Node) error { return doc.addStore(keys, place, name, store) })
+		case top.find(name) == nil && keys.find(name) != nil:
+			return fmt.Errorf("key %q belongs to a store; put it under `stores:` and the store's name, such as `default:`", keys.find(name).Name)
+		}
+		return setNode(top, doc.top, topPlace, name, value)
+	})
+}
+
+func decode(data []byte, place Place) (*yaml.Node, error) {
+	var root *yaml.Node
+	for decoder := yaml.NewDecoder(bytes.NewReader(data)); ; {
+		var node yaml.Node
+		err := decoder.Decode(&node)
+		switch {
+		case errors.Is(err, io.EOF):
+			return root, nil
+		case err != nil:
+			cause := strings.TrimPrefix(err.Error(), "yaml: ")
+			if place == InSecrets {
+				cause = lineInError.FindString(cause) // the rest may quote a password
+			}
+			return nil, fmt.Errorf("not valid YAML (%s); indent with spaces, and quote values that hold punctuation", cause)
+		case isEmpty(node.Content[0]):
+		case root != nil:
+			return nil, fmt.Errorf("line %d: a second YAML document begins; remove the `---`", node.Line)
+		default:
+			root = node.Content[0]
+		}
+	}
+}
+
+func (doc document) addStore(keys Keys, place Place, name string, node *yaml.Node) error {
+	clean, err := StoreName(name)
+	switch {
+	case err != nil && place == InSecrets:
+		return fmt.Errorf("this %w", err)
+	case err != nil:
+		return fmt.Errorf("%.80q %w", name, err)
+	case doc.stores[clean] != nil:
+		return fmt.Errorf("store %q is given twice; keep one", clean)
+	}
+	values := Values{}
+	doc.stores[clean] = values
+	return eachPair(node, func(name string, value *yaml.Node) error { return setNode(keys, values, place, name, value) })
+}
+
+// lineError is an error that already says where it is.
+type lineError struct{ error }
+
+func eachPair(node *yaml.Node, visit func(name string, value *yaml.Node) error) error {
+	if node.Kind == yaml.AliasNode {
+		node = node.Alias
+	}
+	if isEmpty(node) {
+		return nil
+	}
+	if node.Kind != yaml.MappingNode {
+		return lineError{fmt.Errorf("line %d: expected `key: value` lines here; check the indentation and the space after each colon", node.Line)}
+	}
+	for i := 0; i < len(node.Content); i += 2 {
+		err := visit(node.Content[i].Value, node.Content[i+1])
+		if placed, ok := errors.AsType[lineError](err); ok {
+			return placed
+		}
+		if err != nil {
+			return lineError{fmt.Errorf("line %d: %w", node.Content[i].Line, err)}
+		}
+	}
+	return nil
+}
+
+func isEmpty(node *yaml.Node) bool { return node.Kind == yaml.ScalarNode && node.Tag == "!!null" }
+
+func setNode(keys Keys, values Values, place Place, name string, node *yaml.Node) error {
+	key := keys.find(name)
+	if key == nil {
+		return keys.unknown(place, name)
+	}
+	if node.Kind == yaml.AliasNode {
+		node = node.Alias
+	}
+	items := []*yaml.Node{node}
+	if key.List && node.Kind == yaml.SequenceNode {
+		items = node.Content
+	}
+	var texts []string
+	for _, item := range items {
+		switch {
+		case item.Kind != yaml.ScalarNode:
+			return fmt.Errorf("key %q takes one value, not a list or a map; put the value in quotes", key.Name)
+		case item.Value == "<no value>":
+			return fmt.Errorf("key %q is `<no value>`, so the template found nothing for it; set it in Nomad Variables, Vault or Consul", key.Name)
+		case place == InSecrets && cutShort(item):
+			return fmt.Errorf("key %q is empty, or YAML reads part of it as a comment, tag or anchor; put the value in quotes", key.Name)
+		case place == InSecrets || !isEmpty(item):
+			texts = append(texts, item.Value)
+		}
+	}
+	return keys.set(values, place, name, strings.Join(texts, ","))
+}
+
+// cutShort reports whether YAML may have taken part of an unquoted secret for its own syntax.
+func cutShort(node *yaml.Node) bool {
+	quoted := node.Style&(yaml.SingleQuotedStyle|yaml.DoubleQuotedStyle|yaml.LiteralStyle|yaml.FoldedStyle) != 0
+	return !quoted && (node.Value == "" || node.LineComment != "" || node.Anchor != "" || node.Style&yaml.TaggedStyle != 0)
+}
