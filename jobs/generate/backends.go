@@ -1,0 +1,26 @@
+package main
+
+// backend holds all that the jobs need to know about a kind of storage. A new one is a row in backends.
+type backend struct {
+	Name string
+	// Propagation of the data folder into a container: rshared if the plugin mounts its stores there.
+	Propagation string
+	// OnHost says that stores are folders of the host, which allows nodes and host_paths.
+	OnHost bool
+	// Login says that stores take credentials, so that a secrets file is rendered.
+	Login bool
+}
+
+var backends = []backend{
+	{Name: "local", Propagation: "rslave", OnHost: true},
+	{Name: "nfs", Propagation: "rshared"},
+	{Name: "smb", Propagation: "rshared", Login: true},
+}
+
+func backendNames() []string {
+	var names []string
+	for _, b := range backends {
+		names = append(names, b.Name)
+	}
+	return names
+}

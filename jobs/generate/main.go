@@ -1,0 +1,72 @@
+// Command generate writes the job files, the pack and the Levant template from one set of sources,
+// because Nomad's HCL and Levant cannot include a file. Run it with `go generate ./jobs/...`.
+package main
+
+//go:generate go run . ../..
+
+import (
+	"embed"
+	"fmt"
+	"log"
+	"os"
+	"path/filepath"
+	"strings"
+	"text/template"
+)
+
+//go:embed templates
+var sources embed.FS
+
+// input is what a source sees.
+type input struct {
+	Mode      mode
+	Variables []variable
+	Backends  []backend
+}
+
+var outputs = []struct {
+	path, source string
+	mode         mode
+}{
+	{"jobs/monolith.nomad.hcl", "plain.tmpl", monolith},
+	{"jobs/controller.nomad.hcl", "plain.tmpl", controller},
+	{"jobs/node.nomad.hcl", "plain.tmpl", node},
+}
+
+// generate returns each file's content by its path from the repository's root.
+func generate() (map[string]string, error) {
+	set := template.New("").Delims("<%", "%>")
+	// include gives a part with its later lines moved to the right.
+	include := func(name string, spaces int) (string, error) {
+		var part strings.Builder
+		err := set.ExecuteTemplate(&part, name, nil)
+		return strings.ReplaceAll(part.String(), "\n ", "\n "+strings.Repeat(" ", spaces)), err
+	}
+	if _, err := set.Funcs(template.FuncMap{"hcl": hclString, "include": include}).ParseFS(sources, "templates/*"); err != nil {
+		return nil, err
+	}
+	files := map[string]string{}
+	for _, out := range outputs {
+		var content strings.Builder
+		if err := set.ExecuteTemplate(&content, out.source, input{out.mode, variables, backends}); err != nil {
+			return nil, fmt.Errorf("%s: %w", out.path, err)
+		}
+		files[out.path] = content.String()
+	}
+	return files, nil
+}
+
+func main() {
+	if len(os.Args) != 2 {
+		log.Fatal("usage: generate <the repository's root>")
+	}
+	files, err := generate()
+	if err != nil {
+		log.Fatal(err)
+	}
+	for path, content := range files {
+		if err := os.WriteFile(filepath.Join(os.Args[1], path), []byte(content), 0o644); err != nil {
+			log.Fatal(err)
+		}
+	}
+}
