@@ -1,0 +1,49 @@
+//go:build linux
+
+package lab
+
+import (
+	"errors"
+	"fmt"
+	"time"
+)
+
+// T is the part of testing.T that the helpers need. The demo has one of its own.
+type T interface {
+	Helper()
+	Fatalf(format string, args ...any)
+}
+
+// Patience bounds every wait. Only a failure takes that long.
+const Patience = 150 * time.Second
+
+// Wait polls until the condition returns nil, and fails with its last error if it never does.
+func Wait(t T, what string, condition func() error) {
+	t.Helper()
+	check(t, wait(what, condition))
+}
+
+// finalError is an error that more waiting cannot mend.
+type finalError struct{ error }
+
+func wait(what string, condition func() error) error {
+	start := time.Now()
+	for {
+		err := condition()
+		if err == nil {
+			return nil
+		}
+		waited := time.Since(start)
+		if errors.As(err, new(finalError)) || waited > Patience {
+			return fmt.Errorf("gave up after %s waiting for %s: %w", waited.Round(time.Second), what, err)
+		}
+		time.Sleep(min(50*time.Millisecond+waited/10, 500*time.Millisecond))
+	}
+}
+
+func check(t T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatalf("%v", err)
+	}
+}
