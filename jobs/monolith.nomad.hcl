@@ -121,6 +121,16 @@ variable "constraints" {
   }
 }
 
+variable "controllers" {
+  description = "How many controllers run in split mode, each on another client."
+  type        = number
+  default     = 1
+  validation {
+    condition     = var.controllers != "" && regex_replace(var.controllers, "^([1-9][0-9]{0,5})$", "") == ""
+    error_message = "The value of controllers must be a whole number from 1 to 999999."
+  }
+}
+
 variable "driver" {
   description = "The task driver."
   type        = string
@@ -198,7 +208,7 @@ variable "memory" {
 }
 
 variable "discovery" {
-  description = "Where each instance is listed as the service `pannier`. With `none` no port is opened."
+  description = "Where each instance is listed as the service `pannier`."
   type        = string
   default     = "consul"
   validation {
@@ -208,7 +218,7 @@ variable "discovery" {
 }
 
 variable "secrets_from" {
-  description = "What holds the stores' credentials and the Consul token."
+  description = "What holds the stores' credentials and the tokens."
   type        = string
   default     = "none"
   validation {
@@ -254,7 +264,6 @@ locals {
   job       = var.job_name != "" ? var.job_name : replace(local.plugin_id, ".", "-")
   container = var.driver != "raw_exec"
   confined  = local.container && !var.privileged
-  http      = var.discovery != "none"
 
   # Nomad interpolates nothing in a plugin ID, so an ID for each node takes a group for each node.
   groups = length(var.nodes) == 0 ? [{ id = local.plugin_id, node = "" }] : [
@@ -262,8 +271,8 @@ locals {
   ]
 
   has_config  = var.config != "" || var.config_key != ""
-  has_secrets = var.secrets_from != "none" && local.backend.login
-  has_token   = var.secrets_from != "none" && var.discovery == "consul"
+  has_tokens  = var.secrets_from != "none"
+  has_secrets = local.has_tokens && local.backend.login
 
   config = var.config_key != "" ? "{{ key \"${var.config_key}\" }}" : replace(var.config, "{{", "{{ \"{{\" }}")
 
@@ -275,7 +284,7 @@ locals {
   secrets = <<EOT
 ${local.items}
 {{- range $name, $value := $items }}
-  {{- if ne $name "consul_token" }}
+  {{- if not (eq $name "consul_token" "http_token") }}
     {{- $store := or (regexReplaceAll "_?[^_]*$" "" $name) "default" }}
     {{- scratch.MapSet "/" $store true }}
     {{- scratch.MapSet $store $name (print $value) }}
@@ -290,9 +299,7 @@ stores:
 {{- end }}
 EOT
 
-  token = <<EOT
-${local.items}{{ range $name, $value := $items }}{{ if eq $name "consul_token" }}{{ $value }}{{ end }}{{ end }}
-EOT
+  token = "{{ range $name, $value := $items }}{{ if eq $name \"%s_token\" }}{{ $value }}{{ end }}{{ end }}"
 
   # A validation block sees one variable, and Nomad's HCL has no error function: parseint fails and shows its argument.
   checks = [for problem in compact([
@@ -357,12 +364,7 @@ job "pannier" {
       # The port is dynamic because several plugins can share a client.
       network {
         mode = "host"
-
-        dynamic "port" {
-          for_each = local.http ? ["http"] : []
-          labels   = [port.value]
-          content {}
-        }
+        port "http" {}
       }
 
       # In Consul the plugin registers itself, with a check for each store.
@@ -376,7 +378,8 @@ job "pannier" {
 
           check {
             name     = "alive"
-            type     = "tcp"
+            type     = "http"
+            path     = "/health"
             interval = "10s"
             timeout  = "5s"
           }
@@ -416,14 +419,15 @@ job "pannier" {
             "--node-id=${var.node_id}",
             "--data-dir=${var.data_dir}",
             "--log-level=${var.log_level}",
+            "--http-addr=$${NOMAD_ADDR_http}",
             local.has_config ? "--config-path=$${NOMAD_TASK_DIR}/config.yaml" : "",
             local.has_secrets ? "--secrets-path=$${NOMAD_SECRETS_DIR}/secrets.yaml" : "",
-            local.http ? "--http-addr=$${NOMAD_ADDR_http}" : "",
+            local.has_tokens ? "--http-token-path=$${NOMAD_SECRETS_DIR}/http-token" : "",
             var.discovery == "consul" ? "--consul" : "",
           ])
         }
 
-        env = merge(local.has_token ? { CONSUL_HTTP_TOKEN_FILE = "$${NOMAD_SECRETS_DIR}/consul-token" } : {}, var.env)
+        env = merge(local.has_tokens ? { CONSUL_HTTP_TOKEN_FILE = "$${NOMAD_SECRETS_DIR}/consul-token" } : {}, var.env)
 
         csi_plugin {
           id             = group.value.id
@@ -433,7 +437,7 @@ job "pannier" {
         }
 
         dynamic "vault" {
-          for_each = var.secrets_from == "vault" && (local.has_secrets || local.has_token) ? [var.vault_role] : []
+          for_each = var.secrets_from == "vault" ? [var.vault_role] : []
           content {
             role        = vault.value
             env         = false
@@ -445,7 +449,8 @@ job "pannier" {
           for_each = [for file in [
             { wanted = local.has_config, data = local.config, destination = "local/config.yaml" },
             { wanted = local.has_secrets, data = local.secrets, destination = "secrets/secrets.yaml" },
-            { wanted = local.has_token, data = local.token, destination = "secrets/consul-token" },
+            { wanted = local.has_tokens, data = "${local.items}${format(local.token, "consul")}", destination = "secrets/consul-token" },
+            { wanted = local.has_tokens, data = "${local.items}${format(local.token, "http")}", destination = "secrets/http-token" },
           ] : file if file.wanted]
           content {
             data          = template.value.data

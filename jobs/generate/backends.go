@@ -9,12 +9,14 @@ type backend struct {
 	OnHost bool
 	// Login says that stores take credentials, so that a secrets file is rendered.
 	Login bool
+	// Address is the parameters with which the pack's sample volume names its server when there is no config.
+	Address []string
 }
 
 var backends = []backend{
 	{Name: "local", Propagation: "rslave", OnHost: true},
-	{Name: "nfs", Propagation: "rshared"},
-	{Name: "smb", Propagation: "rshared", Login: true},
+	{Name: "nfs", Propagation: "rshared", Address: []string{`server = "nas.example.com"`, `share  = "/export"`}},
+	{Name: "smb", Propagation: "rshared", Login: true, Address: []string{`source = "//nas.example.com/apps"`}},
 }
 
 func backendNames() []string {

@@ -10,6 +10,7 @@ import (
 	"log"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"text/template"
 )
@@ -19,18 +20,21 @@ var sources embed.FS
 
 // input is what a source sees.
 type input struct {
-	Mode      mode
+	Mode      string
 	Variables []variable
 	Backends  []backend
 }
 
 var outputs = []struct {
-	path, source string
-	mode         mode
+	path, source, mode string
 }{
-	{"jobs/monolith.nomad.hcl", "plain.tmpl", monolith},
-	{"jobs/controller.nomad.hcl", "plain.tmpl", controller},
-	{"jobs/node.nomad.hcl", "plain.tmpl", node},
+	{"jobs/monolith.nomad.hcl", "plain.tmpl", "monolith"},
+	{"jobs/controller.nomad.hcl", "plain.tmpl", "controller"},
+	{"jobs/node.nomad.hcl", "plain.tmpl", "node"},
+	{"jobs/levant/pannier.nomad.tpl", "levant.tmpl", ""},
+	{"packs/pannier/variables.hcl", "pack-variables.tmpl", ""},
+	{"packs/pannier/templates/_settings.tpl", "settings.tmpl", ""},
+	{"packs/pannier/templates/_job.tpl", "job.tmpl", ""},
 }
 
 // generate returns each file's content by its path from the repository's root.
@@ -42,7 +46,7 @@ func generate() (map[string]string, error) {
 		err := set.ExecuteTemplate(&part, name, nil)
 		return strings.ReplaceAll(part.String(), "\n ", "\n "+strings.Repeat(" ", spaces)), err
 	}
-	if _, err := set.Funcs(template.FuncMap{"hcl": hclString, "include": include}).ParseFS(sources, "templates/*"); err != nil {
+	if _, err := set.Funcs(template.FuncMap{"hcl": hclString, "quote": strconv.Quote, "include": include}).ParseFS(sources, "templates/*"); err != nil {
 		return nil, err
 	}
 	files := map[string]string{}

@@ -19,15 +19,6 @@ const (
 	constraints kind = "list(map(string))"
 )
 
-// mode is what one job runs.
-type mode string
-
-const (
-	monolith   mode = "monolith"
-	controller mode = "controller"
-	node       mode = "node"
-)
-
 type variable struct {
 	Name    string
 	Kind    kind
@@ -36,8 +27,6 @@ type variable struct {
 	Help    string
 	// PerBackend puts the variable into the entries of `backends` in Pack and Levant.
 	PerBackend bool
-	// Only names the one mode in which the variable has an effect.
-	Only mode
 }
 
 // hclString quotes text so that HCL interpolates nothing in it.
@@ -101,6 +90,11 @@ func (v variable) Anchored() string {
 		return ""
 	}
 	return "^(" + v.Rule.Pattern + ")$"
+}
+
+// Shape names the template that checks the variable in Pack and Levant.
+func (v variable) Shape() string {
+	return map[kind]string{text: "text", number: "scalar", flag: "scalar", list: "list", dict: "dict", constraints: "constraints"}[v.Kind]
 }
 
 // Complaint is what every form says about a wrong value.

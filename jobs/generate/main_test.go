@@ -1,0 +1,28 @@
+package main
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+const root = "../.."
+
+func TestTheGeneratedFilesAreCurrent(t *testing.T) {
+	files, err := generate()
+	require.NoError(t, err)
+	for path, want := range files {
+		got, err := os.ReadFile(filepath.Join(root, path))
+		require.NoError(t, err)
+		require.Equal(t, want, string(got), "%s is stale; run: go generate ./jobs/...", path)
+	}
+}
+
+func TestEveryBackendHasItsVolumeExamples(t *testing.T) {
+	for _, name := range backendNames() {
+		require.FileExists(t, filepath.Join(root, "jobs/volumes", name+"-create.hcl"))
+		require.FileExists(t, filepath.Join(root, "jobs/volumes", name+"-register.hcl"))
+	}
+}

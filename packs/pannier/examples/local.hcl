@@ -1,0 +1,4 @@
+# Each client's own disk, as the plugins pannier-local-alpha and pannier-local-beta.
+backends = [
+  { backend = "local", nodes = ["alpha", "beta"] },
+]
