@@ -31,6 +31,7 @@ type Options struct {
 	Consul  bool
 	Vault   bool
 	Docker  bool // a dockerd on each client, holding BusyboxImage
+	Tmpfs   bool // keep the hosts' disks in memory, where /tmp is an overlay that Docker cannot use
 
 	HeartbeatGrace time.Duration // how long a silent client stays up: a minute unless given
 	ServerHCL      string        // more lines for the Nomad server's "server" block
@@ -143,10 +144,13 @@ func (c *Cluster) makeDir() (err error) {
 		return err
 	}
 	defer read.Close()
-	c.janitor = exec.Command("sh", "-c", `cat >/dev/null; rm -rf --one-file-system "$0"`, c.Dir)
+	c.janitor = exec.Command("sh", "-c", `cat >/dev/null; umount --lazy "$0"; rm -rf --one-file-system "$0"`, c.Dir)
 	c.janitor.Stdin, c.janitorPipe = read, write
 	c.janitor.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
-	return c.janitor.Start()
+	if err := c.janitor.Start(); err != nil || !c.options.Tmpfs {
+		return err
+	}
+	return syscall.Mount("lab", c.Dir, "tmpfs", 0, "mode=755")
 }
 
 // Close ends all of the cluster's processes and removes its mounts, cgroups and files.
@@ -171,6 +175,9 @@ func (c *Cluster) Env() []string {
 	}
 	if c.options.Consul {
 		env = append(env, "CONSUL_HTTP_ADDR="+c.ConsulAddr, "CONSUL_HTTP_TOKEN="+c.ConsulToken)
+	} else {
+		// The usual port may be another cluster's.
+		env = append(env, "CONSUL_HTTP_ADDR="+c.ConsulAddr)
 	}
 	if c.options.Vault {
 		env = append(env, "VAULT_ADDR="+c.VaultAddr, "VAULT_TOKEN="+c.VaultToken)
@@ -197,8 +204,8 @@ func newUUID() string {
 	return fmt.Sprintf("%x-%x-%x-%x-%x", b[:4], b[4:6], b[6:8], b[8:10], b[10:])
 }
 
-// extendPath adds the folder that scripts/tools fills, so that a bare `go test` finds the programs.
-var extendPath = sync.OnceValue(func() error {
+// ExtendPath adds to PATH the folder that scripts/tools fills, so that a bare `go test` finds the programs.
+var ExtendPath = sync.OnceValue(func() error {
 	cache, err := os.UserCacheDir()
 	if err != nil {
 		return err
@@ -207,7 +214,7 @@ var extendPath = sync.OnceValue(func() error {
 })
 
 func findPrograms(options Options) error {
-	if err := extendPath(); err != nil {
+	if err := ExtendPath(); err != nil {
 		return err
 	}
 	for program, needed := range map[string]bool{

@@ -5,7 +5,6 @@ package lab
 import (
 	"fmt"
 	"os"
-	"path/filepath"
 )
 
 // The tags are not "latest", which Nomad would always try to pull.
@@ -59,18 +58,4 @@ func (n *Node) BuildImage(t T, binary string) {
 DOCKER_BUILDKIT=0 docker build --quiet --tag "$2" .`
 	_, err := n.Run("sh", "-ec", script, RepoFile(t, "Dockerfile"), binary, PannierImage)
 	check(t, err)
-}
-
-// RepoFile returns the full path of a file of the repository that holds the working directory.
-func RepoFile(t T, name string) string {
-	t.Helper()
-	dir, err := os.Getwd()
-	check(t, err)
-	for ; dir != "/"; dir = filepath.Dir(dir) {
-		if _, err := os.Stat(filepath.Join(dir, "go.mod")); err == nil {
-			return filepath.Join(dir, name)
-		}
-	}
-	t.Fatalf("cannot find %s: run this from inside Pannier's repository", name)
-	return ""
 }

@@ -164,3 +164,6 @@ func output(cmd *exec.Cmd) (string, error) {
 	}
 	return string(out), err
 }
+
+// Quote makes text one word of a shell command.
+func Quote(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" }

@@ -28,9 +28,7 @@ func (c *Cluster) Parse(t T, hcl string, vars ...string) *nomad.Job {
 // ParseFile is Parse for a file of the repository, such as "jobs/monolith.nomad.hcl".
 func (c *Cluster) ParseFile(t T, name string, vars ...string) *nomad.Job {
 	t.Helper()
-	hcl, err := os.ReadFile(RepoFile(t, name))
-	check(t, err)
-	return c.Parse(t, string(hcl), vars...)
+	return c.Parse(t, ReadRepoFile(t, name), vars...)
 }
 
 // Job is a job that Nomad has been given.
@@ -45,6 +43,14 @@ func (c *Cluster) Submit(t T, job *nomad.Job) *Job {
 	job.Canonicalize()
 	allowOldConsul(job)
 	_, _, err := c.Nomad.Jobs().Register(job, &nomad.WriteOptions{Namespace: *job.Namespace})
+	check(t, err)
+	return &Job{Job: job, cluster: c}
+}
+
+// Job returns a job of the default namespace that was submitted some other way.
+func (c *Cluster) Job(t T, id string) *Job {
+	t.Helper()
+	job, _, err := c.Nomad.Jobs().Info(id, nil)
 	check(t, err)
 	return &Job{Job: job, cluster: c}
 }
@@ -138,16 +144,4 @@ func (c *Cluster) Log(alloc *nomad.AllocationListStub, stream string) string {
 		log.Write(text)
 	}
 	return log.String()
-}
-
-// AwaitPlugin waits until Nomad counts exactly that many healthy controllers and nodes for the plugin ID.
-func (c *Cluster) AwaitPlugin(t T, id string, controllers, nodes int) {
-	t.Helper()
-	Wait(t, fmt.Sprintf("plugin %s to have %d controller(s) and %d node(s)", id, controllers, nodes), func() error {
-		plugin, _, err := c.Nomad.CSIPlugins().Info(id, nil)
-		if err == nil && (plugin.ControllersHealthy != controllers || plugin.NodesHealthy != nodes) {
-			return fmt.Errorf("it has %d and %d", plugin.ControllersHealthy, plugin.NodesHealthy)
-		}
-		return err
-	})
 }

@@ -4,8 +4,6 @@ package lab
 
 import (
 	"cmp"
-	"fmt"
-	"strings"
 	"time"
 
 	nomad "github.com/hashicorp/nomad/api"
@@ -14,7 +12,7 @@ import (
 // Task describes a job that runs a busybox shell script, and is never restarted.
 type Task struct {
 	Name      string
-	Script    string
+	Script    string // stops at the first failure; Nomad expands ${...} in it
 	Namespace string
 	Driver    string // "exec" unless given
 	User      string // the exec driver's default is nobody
@@ -37,11 +35,9 @@ func (c *Cluster) Run(t T, task Task) *Job {
 // Job builds the task's job.
 func (task Task) Job() *nomad.Job {
 	main := nomad.NewTask("main", cmp.Or(task.Driver, "exec")).
-		SetConfig("command", "/bin/sh").SetConfig("args", []string{"-e", "/local/script"}).
+		SetConfig("command", "/bin/sh").SetConfig("args", []string{"-ec", "trap exit INT TERM\n" + task.Script}).
 		Require(&nomad.Resources{CPU: new(100), MemoryMB: new(128)})
 	main.User = task.User
-	// In a file, because Nomad would expand ${...} in an argument.
-	main.Templates = []*nomad.Template{{EmbeddedTmpl: new("trap exit INT TERM\n" + task.Script), DestPath: new("local/script")}}
 	if task.Driver == "docker" {
 		main.SetConfig("image", BusyboxImage).SetConfig("network_mode", "none")
 	}
@@ -69,18 +65,4 @@ func (task Task) Job() *nomad.Job {
 		group.Update = &nomad.UpdateStrategy{MaxParallel: new(0)}
 	}
 	return job
-}
-
-// VolumeSpec returns a volume file for `nomad volume create`, with more lines of HCL at its end.
-func VolumeSpec(id, pluginID, accessMode string, more ...string) string {
-	return fmt.Sprintf(`id        = %q
-name      = %[1]q
-type      = "csi"
-plugin_id = %q
-capability {
-  access_mode     = %q
-  attachment_mode = "file-system"
-}
-%s
-`, id, pluginID, accessMode, strings.Join(more, "\n"))
 }

@@ -1,0 +1,135 @@
+//go:build linux
+
+package nomad_test
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	nomad "github.com/hashicorp/nomad/api"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/pannier-csi/pannier/test/lab"
+	"github.com/pannier-csi/pannier/test/sandbox"
+)
+
+const inGuest = "PANNIER_IN_GUEST"
+
+// TestFileServers needs a kernel with NFS and SMB, so it boots the guest and runs itself again in there.
+func TestFileServers(t *testing.T) {
+	if os.Getenv(inGuest) == "" {
+		runInGuest(t)
+		return
+	}
+	c := newCluster(t, lab.Options{Clients: 1, Docker: true, Tmpfs: true, HeartbeatGrace: time.Hour})
+	c.useDocker(t, true)
+
+	t.Run("NFS", func(t *testing.T) {
+		t.Parallel()
+		c := c.forPlugin("pannier-nfs")
+		plugin := c.installMonolith(t, "backend=nfs")
+		c.create(t, "nfs", "parameters {\nserver = \"127.0.0.1\"\nshare = \"/nfs\"\n}")
+		c.replaceUnderWriter(t, plugin, "nfs", "nfs4", func() {})
+	})
+	t.Run("SMB", func(t *testing.T) {
+		t.Parallel()
+		c := c.forPlugin("pannier-smb")
+		c.PutSecrets(t, c.plugin, map[string]string{"username": "lab", "password": "lab-password"})
+		plugin := c.installMonolith(t, "backend=smb", "secrets_from=nomad", "config=stores: {default: {source: //127.0.0.1/share}}")
+		c.create(t, "smb")
+		c.replaceUnderWriter(t, plugin, "smb", "cifs|smb3", func() { c.rotateSMBPassword(t, plugin) })
+	})
+}
+
+func (c *cluster) forPlugin(id string) *cluster {
+	clone := *c
+	clone.plugin = id
+	return &clone
+}
+
+// replaceUnderWriter replaces the plugin's container while a job writes, after it has called meanwhile.
+func (c *cluster) replaceUnderWriter(t *testing.T, plugin *lab.Job, volume, fileSystem string, meanwhile func()) {
+	t.Helper()
+	w := c.startWriter(t, lab.Task{Volume: volume, Driver: "docker", User: "1234:1234"})
+	target := c.Nodes[0].Mounts(t, "/per-alloc/"+w.alloc.ID+"/")
+	require.NotEmpty(t, target)
+	kind, err := c.Nodes[0].Run("findmnt", "--noheadings", "--output", "FSTYPE", target[0])
+	require.NoError(t, err)
+	require.Regexp(t, fileSystem, kind)
+
+	meanwhile()
+	c.replacePlugin(t, plugin)
+	c.requireDeleteRefused(t, volume)
+	require.Equal(t, []string{w.alloc.ID}, w.finish(t))
+	c.MustCLI(t, "", "volume", "delete", volume)
+	require.Empty(t, c.Nodes[0].Mounts(t, "/"+c.plugin+"/per-alloc/"))
+}
+
+// rotateSMBPassword changes the password on the server and in Nomad, and waits for the running plugin to log in with it.
+func (c *cluster) rotateSMBPassword(t *testing.T, plugin *lab.Job) {
+	t.Helper()
+	const password = `new, "odd" \ pa$$ {{word}}: #é`
+	smbpasswd := exec.Command("smbpasswd", "-s", "lab")
+	smbpasswd.Stdin = strings.NewReader(password + "\n" + password + "\n")
+	out, err := smbpasswd.CombinedOutput()
+	require.NoError(t, err, "%s", out)
+	c.reloading(t, plugin, func() { c.PutSecrets(t, c.plugin, map[string]string{"username": "lab", "password": password}) })
+
+	// New mount flags need a new login, which the old password would fail.
+	c.create(t, "rotated", "mount_options {\nmount_flags = [\"vers=3.0\"]\n}")
+	require.Equal(t, "ok", c.sh(t, "rotated", "echo ok >/data/file; cat /data/file"))
+	require.NotContains(t, c.Log(plugin.Await(t, running, 1)[0], "stderr"), "odd")
+}
+
+// reloading makes a change, and waits until Nomad has signalled it to the plugin's one allocation.
+func (c *cluster) reloading(t *testing.T, plugin *lab.Job, change func()) {
+	t.Helper()
+	before := plugin.Await(t, running, 1)[0]
+	change()
+	eventually(t, func(collect *assert.CollectT) {
+		allocs, err := plugin.Allocations()
+		require.NoError(collect, err)
+		now := allocs[len(allocs)-1]
+		require.Equal(collect, before.ID, now.ID)
+		require.Zero(collect, now.TaskStates["plugin"].Restarts)
+		require.Greater(collect, lastSignal(now), lastSignal(before))
+	})
+}
+
+func lastSignal(alloc *nomad.AllocationListStub) (when int64) {
+	for _, event := range alloc.TaskStates["plugin"].Events {
+		if event.Type == nomad.TaskSignaling {
+			when = event.Time
+		}
+	}
+	return when
+}
+
+func runInGuest(t *testing.T) {
+	t.Parallel()
+	self, err := os.Executable()
+	require.NoError(t, err)
+	require.NoError(t, lab.ExtendPath())
+	script := filepath.Join(t.TempDir(), "run")
+	require.NoError(t, os.WriteFile(script, fmt.Appendf(nil, "set -e\n%s\nPATH=%s %s=1 PANNIER_BIN=%s %s -test.v -test.timeout=9m -test.run='^%s$'\n",
+		lab.Quote(lab.RepoFile(t, "scripts/servers")), lab.Quote(os.Getenv("PATH")), inGuest, lab.Quote(sandbox.Binary(t)), lab.Quote(self), t.Name()), 0o600))
+
+	// Emulation leaves Nomad's fixed deadlines little room, so the guest goes before the other tests' processes.
+	guest := exec.Command("nice", "-n", "-15", lab.RepoFile(t, "scripts/guest"), script)
+	guest.Env = append(os.Environ(), "GUEST_TIMEOUT=600")
+	var out []byte
+	// The first boot downloads the kernel.
+	err = sandbox.OnHostNetwork(func() (err error) {
+		out, err = guest.CombinedOutput()
+		return err
+	})
+	t.Logf("the guest printed:\n%s", out)
+	require.NoError(t, err)
+	require.Contains(t, string(out), "--- PASS: "+t.Name())
+}
