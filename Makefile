@@ -5,39 +5,48 @@ TOOLS := $(shell scripts/tools path)
 export PATH := $(PATH):$(TOOLS):/usr/sbin:/sbin
 export CGO_ENABLED := 0
 export GOFLAGS += -buildvcs=false -trimpath
+export PANNIER_BIN := $(CURDIR)/bin/pannier
 
-# The tests that start Nomad run apart from the rest, so that they have the machine to themselves.
-QUICK = $$(go list ./... | grep -v '/test/nomad$$')
+# gotestsum prints a line as each package or test ends, and repeats every failure's output at the end.
+GOTEST = gotestsum --format $(1) -- -count=1 -timeout=15m $(ARGS)
 
-.PHONY: build demo test quick lint bench image root
+# Each group of tests gets the machine to itself.
+.NOTPARALLEL:
+.PHONY: build demo test quick test-nomad test-guest lint bench image root
 
-build: ## Build the static bin/pannier
+build:
 	@scripts/tools build
 	go build -ldflags '-s -w -X main.version=$(VERSION)' -o bin/pannier ./cmd/pannier
 
-demo: root ## Show Pannier on real Nomad and Consul; KEEP=1 leaves the cluster up
+# KEEP=1 leaves the cluster up.
+demo: root build
 	@scripts/tools demo
-	@$(MAKE) --no-print-directory build
 	@go build -o bin/demo ./test/demo
 	@bin/demo $(if $(KEEP),-keep)
 
-quick: root ## Unit tests and the local back end's conformance suite
+test: quick test-nomad test-guest
+
+quick: root build
 	@scripts/tools quick
-	go test $(QUICK)
+	$(call GOTEST,pkgname) $$(go list ./... | grep -v '/test/nomad$$')
 
-test: root ## Everything
+test-nomad: root build
 	@scripts/tools test
-	go test ./...
+	$(call GOTEST,testname) ./test/nomad
 
-lint: ## go vet and golangci-lint, on the tests too
+test-guest: root build
+	@scripts/tools test
+	scripts/guest-conformance
+
+lint:
 	@scripts/tools lint
 	go vet ./...
 	$(TOOLS)/golangci-lint run
 
-bench: root build ## The benchmark; pass its options in ARGS
+bench: root build
 	go run ./test/bench $(ARGS)
 
-image: build ## A container image that holds the binary alone
+image: build
 	docker build --tag $(IMAGE) .
 
 root:

@@ -17,12 +17,13 @@ func (c *Cluster) startVault() error {
 	return wait("Vault", func() error { return c.VaultWrite("secret/config", `{"max_versions": 10}`) })
 }
 
-// trustNomadInVault lets every task with a vault block read the version 2 key-value store at secret/.
+// trustNomadInVault lets every task with a vault block read the key-value stores at secret/ (version 2) and kv/ (version 1).
 func (c *Cluster) trustNomadInVault() error {
 	for _, write := range [][2]string{
+		{"sys/mounts/kv", `{"type": "kv"}`},
 		{"sys/auth/jwt-nomad", `{"type": "jwt"}`},
 		{"auth/jwt-nomad/config", fmt.Sprintf(`{"jwks_url": "%s/.well-known/jwks.json", "default_role": "tasks"}`, c.NomadAddr)},
-		{"sys/policies/acl/tasks", `{"policy": "path \"secret/data/*\" { capabilities = [\"read\"] }"}`},
+		{"sys/policies/acl/tasks", `{"policy": "path \"secret/data/*\" { capabilities = [\"read\"] }\npath \"kv/*\" { capabilities = [\"read\"] }"}`},
 		{"auth/jwt-nomad/role/tasks", `{"role_type": "jwt", "bound_audiences": ["vault.io"], "user_claim": "nomad_job_id",
 			"token_policies": ["tasks"], "token_period": "30m"}`},
 	} {
