@@ -273,8 +273,8 @@ locals {
   config = var.config_key != "" ? "{{ key \"${var.config_key}\" }}" : replace(var.config, "{{", "{{ \"{{\" }}")
 
   items = (var.secrets_from == "vault"
-    ? format("{{ $items := (secret %q).Data }}{{ if $items.metadata }}{{ $items = $items.data }}{{ end }}", var.secrets_path != "" ? var.secrets_path : "secret/data/${local.job}")
-    : format("{{ $items := nomadVar %q }}", var.secrets_path != "" ? var.secrets_path : "nomad/jobs/${local.job}")
+    ? format("{{ with secret %q }}{{ $items := .Data }}{{ if $items.metadata }}{{ $items = $items.data }}{{ end }}", var.secrets_path != "" ? var.secrets_path : "secret/data/${local.job}")
+    : format("{{ with $items := nomadVar %q }}", var.secrets_path != "" ? var.secrets_path : "nomad/jobs/${local.job}")
   )
 
   secrets = <<EOT
@@ -293,9 +293,10 @@ stores:
     {{ printf "%+q: %+q" (regexReplaceAll ".*_" "" $name) $value }}
   {{- end }}
 {{- end }}
+{{- end }}
 EOT
 
-  token = "{{ range $name, $value := $items }}{{ if eq $name \"%s_token\" }}{{ $value }}{{ end }}{{ end }}"
+  token = "{{ range $name, $value := $items }}{{ if eq $name \"%s_token\" }}{{ $value }}{{ end }}{{ end }}{{ end }}"
 
   # A validation block sees one variable, and Nomad's HCL has no error function: parseint fails and shows its argument.
   checks = [for problem in compact([

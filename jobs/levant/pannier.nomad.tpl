@@ -223,9 +223,9 @@ job "[[ $job ]]" {
 [[- $s := .settings ]]
 [[- $b := .group.entry ]]
 [[- $tokens := ne $s.secrets_from "none" ]]
-[[- $items := printf "{{ $items := nomadVar %q }}" ($b.secrets_path | default (print "nomad/jobs/" .job)) ]]
+[[- $items := printf "{{ with $items := nomadVar %q }}" ($b.secrets_path | default (print "nomad/jobs/" .job)) ]]
 [[- if eq $s.secrets_from "vault" ]]
-  [[- $items = printf "{{ $items := (secret %q).Data }}{{ if $items.metadata }}{{ $items = $items.data }}{{ end }}" ($b.secrets_path | default (print "secret/data/" .job)) ]]
+  [[- $items = printf "{{ with secret %q }}{{ $items := .Data }}{{ if $items.metadata }}{{ $items = $items.data }}{{ end }}" ($b.secrets_path | default (print "secret/data/" .job)) ]]
 [[- end -]]
     task "plugin" {
       driver       = "[[ $s.driver ]]"
@@ -328,6 +328,7 @@ stores:
     {{ printf "%+q: %+q" (regexReplaceAll ".*_" "" $name) $value }}
   {{- end }}
 {{- end }}
+{{- end }}
 EOT
         destination   = "secrets/secrets.yaml"
         perms         = "0600"
@@ -337,7 +338,7 @@ EOT
       [[- end ]]
       [[- if $tokens ]]
         [[- range list "consul" "http" ]]
-          [[- template "pannier.file" (list (printf "secrets/%s-token" .) (print $items (printf "{{ range $name, $value := $items }}{{ if eq $name \"%s_token\" }}{{ $value }}{{ end }}{{ end }}" .))) ]]
+          [[- template "pannier.file" (list (printf "secrets/%s-token" .) (print $items (printf "{{ range $name, $value := $items }}{{ if eq $name \"%s_token\" }}{{ $value }}{{ end }}{{ end }}{{ end }}" .))) ]]
         [[- end ]]
       [[- end ]]
 
