@@ -148,7 +148,7 @@ func withoutInheritance(acl []byte) []byte {
 	if len(acl) < word {
 		return acl
 	}
-	out, kept, rest := make([]byte, word), uint32(0), acl[word:]
+	out, kept, rest := slices.Clone(acl[:word]), uint32(0), acl[word:]
 	for range binary.BigEndian.Uint32(acl) {
 		if len(rest) < head {
 			return acl

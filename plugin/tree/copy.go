@@ -145,7 +145,8 @@ func changed(f *folder) bool {
 
 func removed(n *node) bool {
 	now := node{fd: n.fd}
-	return gone(now.stat(unix.AT_STATX_FORCE_SYNC)) || now.st.Nlink == 0 && n.st.Nlink > 0
+	err := now.stat(unix.AT_STATX_FORCE_SYNC)
+	return gone(err) || err == nil && now.st.Nlink == 0
 }
 
 func (c *copier) entry(ctx context.Context, in *folder, name string) (*folder, error) {
