@@ -6,7 +6,7 @@
 # Written by `go generate ./jobs/...`: change jobs/generate, not this file.
 
 variable "backend" {
-  description = "The kind of storage."
+  description = "The kind of storage: local, nfs or smb."
   type        = string
   default     = "local"
   validation {
@@ -82,7 +82,7 @@ variable "job_name" {
 }
 
 variable "namespace" {
-  description = "The job's namespace. Empty leaves it to the command line. Volumes of every namespace can use the plugin."
+  description = "The job's namespace. Empty leaves it to `NOMAD_NAMESPACE`. Volumes of every namespace can use the plugin."
   type        = string
   default     = ""
   validation {
@@ -112,7 +112,7 @@ variable "node_pool" {
 }
 
 variable "constraints" {
-  description = "Each has an `attribute`, and may have an `operator` and a `value`."
+  description = "Maps with an `attribute`, and optionally an `operator` and a `value`."
   type        = list(map(string))
   default     = []
   validation {
@@ -132,7 +132,7 @@ variable "controllers" {
 }
 
 variable "driver" {
-  description = "The task driver."
+  description = "The task driver: raw_exec, docker or podman."
   type        = string
   default     = "raw_exec"
   validation {
@@ -208,7 +208,7 @@ variable "memory" {
 }
 
 variable "discovery" {
-  description = "Where each instance is listed as the service `pannier`."
+  description = "Where each instance is listed as the service `pannier`: consul, nomad or none."
   type        = string
   default     = "consul"
   validation {
@@ -218,7 +218,7 @@ variable "discovery" {
 }
 
 variable "secrets_from" {
-  description = "What holds the stores' credentials and the tokens."
+  description = "What holds the stores' credentials and the tokens: none, nomad or vault."
   type        = string
   default     = "none"
   validation {
@@ -244,7 +244,7 @@ variable "env" {
 }
 
 variable "log_level" {
-  description = "How much the plugin logs."
+  description = "How much the plugin logs: trace, debug, info, warn or error."
   type        = string
   default     = "info"
   validation {
@@ -355,6 +355,12 @@ job "pannier" {
       network {
         mode = "host"
         port "http" {}
+      }
+
+      # Asks for the workload identity with which a template reads Consul's keys.
+      dynamic "consul" {
+        for_each = compact([var.config_key])
+        content {}
       }
 
       # In Consul the plugin registers itself, with a check for each store.

@@ -25,6 +25,12 @@ type input struct {
 	Backends  []backend
 }
 
+// Of the manual, only what follows the marker is generated.
+const (
+	manual = "docs/install.md"
+	marker = "<!-- The rest is written by `go generate ./jobs/...`. -->\n"
+)
+
 var outputs = []struct {
 	path, source, mode string
 }{
@@ -35,10 +41,11 @@ var outputs = []struct {
 	{"packs/pannier/variables.hcl", "pack-variables.tmpl", ""},
 	{"packs/pannier/templates/_settings.tpl", "settings.tmpl", ""},
 	{"packs/pannier/templates/_job.tpl", "job.tmpl", ""},
+	{manual, "table.tmpl", ""},
 }
 
 // generate returns each file's content by its path from the repository's root.
-func generate() (map[string]string, error) {
+func generate(root string) (map[string]string, error) {
 	set := template.New("").Delims("<%", "%>")
 	// include gives a part with its later lines moved to the right.
 	include := func(name string, spaces int) (string, error) {
@@ -57,14 +64,17 @@ func generate() (map[string]string, error) {
 		}
 		files[out.path] = content.String()
 	}
-	return files, nil
+	page, err := os.ReadFile(filepath.Join(root, manual))
+	prose, _, _ := strings.Cut(string(page), marker)
+	files[manual] = prose + marker + files[manual]
+	return files, err
 }
 
 func main() {
 	if len(os.Args) != 2 {
 		log.Fatal("usage: generate <the repository's root>")
 	}
-	files, err := generate()
+	files, err := generate(os.Args[1])
 	if err != nil {
 		log.Fatal(err)
 	}

@@ -11,7 +11,7 @@ import (
 const root = "../.."
 
 func TestTheGeneratedFilesAreCurrent(t *testing.T) {
-	files, err := generate()
+	files, err := generate(root)
 	require.NoError(t, err)
 	for path, want := range files {
 		got, err := os.ReadFile(filepath.Join(root, path))

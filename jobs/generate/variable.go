@@ -47,6 +47,17 @@ func (v variable) HCLDefault() string {
 	return "[" + hclString(v.Default) + "]"
 }
 
+// ManualDefault is the default as the manual shows it.
+func (v variable) ManualDefault() string {
+	switch {
+	case v.Default == "":
+		return ""
+	case v.Kind == list:
+		return "`" + v.HCLDefault() + "`"
+	}
+	return "`" + v.Default + "`"
+}
+
 // TemplateDefault is the default as a value in a template with sprig.
 func (v variable) TemplateDefault() string {
 	switch {

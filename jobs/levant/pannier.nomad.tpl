@@ -195,6 +195,10 @@ job "[[ $job ]]" {
       mode = "host"
       port "http" {}
     }
+    [[- if .entry.config_key ]]
+
+    consul {}
+    [[- end ]]
     [[- if eq $s.discovery "nomad" ]]
 
     service {
@@ -361,6 +365,8 @@ EOT
       }
 [[- end ]]
 
+[[- /* `levant deploy` crashes on a job that names no namespace. */]]
+[[- if has (index . "namespace") (list nil "") ]][[ $_ := set . "namespace" (env "NOMAD_NAMESPACE" | default "default") ]][[ end ]]
 [[- $settings := dict ]]
 [[- template "pannier.settings" (dict "given" . "settings" $settings "modes" (list "monolith" "controller" "node")) ]]
 [[- template "pannier.job" (dict "settings" $settings "mode" $settings.mode) -]]

@@ -9,7 +9,7 @@ variable "mode" {
 variable "backends" {
   description = <<-EOT
     One item for each plugin. An item needs `backend`, and may have the other keys:
-      backend: The kind of storage.
+      backend: The kind of storage: local, nfs or smb.
       plugin_id: What volumes give as `plugin_id`. Empty means `pannier-<backend>`.
       config: The config file's text. It reaches the plugin as written.
       config_key: A Consul KV key that holds the config, in place of `config`.
@@ -28,7 +28,7 @@ variable "job_name" {
 }
 
 variable "namespace" {
-  description = "The job's namespace. Empty leaves it to the command line. Volumes of every namespace can use the plugin."
+  description = "The job's namespace. Empty leaves it to `NOMAD_NAMESPACE`. Volumes of every namespace can use the plugin."
   type        = string
   default     = ""
 }
@@ -46,7 +46,7 @@ variable "node_pool" {
 }
 
 variable "constraints" {
-  description = "Each has an `attribute`, and may have an `operator` and a `value`."
+  description = "Maps with an `attribute`, and optionally an `operator` and a `value`."
   type        = list(map(string))
   default     = []
 }
@@ -58,7 +58,7 @@ variable "controllers" {
 }
 
 variable "driver" {
-  description = "The task driver."
+  description = "The task driver: raw_exec, docker or podman."
   type        = string
   default     = "raw_exec"
 }
@@ -106,13 +106,13 @@ variable "memory" {
 }
 
 variable "discovery" {
-  description = "Where each instance is listed as the service `pannier`."
+  description = "Where each instance is listed as the service `pannier`: consul, nomad or none."
   type        = string
   default     = "consul"
 }
 
 variable "secrets_from" {
-  description = "What holds the stores' credentials and the tokens."
+  description = "What holds the stores' credentials and the tokens: none, nomad or vault."
   type        = string
   default     = "none"
 }
@@ -130,7 +130,7 @@ variable "env" {
 }
 
 variable "log_level" {
-  description = "How much the plugin logs."
+  description = "How much the plugin logs: trace, debug, info, warn or error."
   type        = string
   default     = "info"
 }

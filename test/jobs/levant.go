@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"text/template"
 
 	"gopkg.in/yaml.v2"
 
@@ -41,7 +42,7 @@ func renderLevant(t testing.TB, variables string, pairs ...string) (string, erro
 	return string(readFile(t, out)), nil
 }
 
-// imitateLevant follows template/render.go of Levant 0.4.0, with the same YAML library.
+// imitateLevant follows template/render.go of Levant 0.4.0, with the same YAML library and an empty environment.
 func imitateLevant(source, variables []byte, pairs []string) (string, error) {
 	given := map[string]any{}
 	if err := yaml.Unmarshal(variables, &given); err != nil {
@@ -54,7 +55,7 @@ func imitateLevant(source, variables []byte, pairs []string) (string, error) {
 		name, value, _ := strings.Cut(pair, "=")
 		given[name] = value
 	}
-	job, err := newTemplate().Parse(string(source))
+	job, err := newTemplate().Funcs(template.FuncMap{"env": func(string) string { return "" }}).Parse(string(source))
 	if err != nil {
 		return "", err
 	}

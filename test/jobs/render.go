@@ -5,6 +5,7 @@
 package jobs
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"os"
@@ -93,7 +94,7 @@ func renderPlain(t testing.TB, c *lab.Cluster, s Settings) ([]*nomad.Job, error)
 			}
 			var parsed struct{ Job *nomad.Job }
 			require.NoError(t, json.Unmarshal([]byte(out), &parsed))
-			jobs = append(jobs, parsed.Job)
+			jobs = append(jobs, withNamespace(parsed.Job))
 		}
 	}
 	return jobs, nil
@@ -107,9 +108,15 @@ func parseAll(c *lab.Cluster, texts []string) ([]*nomad.Job, error) {
 		if err != nil {
 			return nil, fmt.Errorf("%w in:\n%s", err, text)
 		}
-		jobs = append(jobs, job)
+		jobs = append(jobs, withNamespace(job))
 	}
 	return jobs, nil
+}
+
+// withNamespace fills in the default namespace, which only the Levant template has to write out.
+func withNamespace(job *nomad.Job) *nomad.Job {
+	job.Namespace = cmp.Or(job.Namespace, new(nomad.DefaultNamespace))
+	return job
 }
 
 // newTemplate has the settings that Pack and Levant share. It lacks the functions that only one of them adds.

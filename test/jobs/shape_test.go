@@ -75,6 +75,12 @@ func TestTheJobsHaveTheShapeThatWasAskedFor(t *testing.T) {
 		require.Equal(t, want[:1], mustParse(t, c, text))
 	})
 
+	t.Run("Levant's job names a namespace, without which its deploy crashes", func(t *testing.T) {
+		text, err := renderLevant(t, tempFile(t, "empty.yaml", nil))
+		require.NoError(t, err)
+		require.Regexp(t, `namespace += "default"`, text)
+	})
+
 	for example, s := range map[string]Settings{"local": {}, "nas": {Split: true}} {
 		t.Run("the example variable files agree: "+example, func(t *testing.T) {
 			pack, err := renderPack(t, lab.RepoFile(t, "packs/pannier/examples/"+example+".hcl"))

@@ -72,6 +72,10 @@ job "[[ $job ]]" {
       mode = "host"
       port "http" {}
     }
+    [[- if .entry.config_key ]]
+
+    consul {}
+    [[- end ]]
     [[- if eq $s.discovery "nomad" ]]
 
     service {
