@@ -40,7 +40,7 @@ test-guest: root build
 
 lint:
 	@scripts/tools lint
-	go vet ./...
+	go vet -tags guest ./...
 	$(TOOLS)/golangci-lint run
 
 bench: root build
