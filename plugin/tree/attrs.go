@@ -1,7 +1,6 @@
 package tree
 
 import (
-	"bytes"
 	"encoding/binary"
 	"errors"
 	"slices"
@@ -114,6 +113,14 @@ func readAttrs(f file) ([]attr, error) {
 	return attrs, nil
 }
 
+// handsOn reports whether an NFSv4 ACL has entries for new files to inherit.
+func handsOn(acl string) bool { return string(withoutInheritance([]byte(acl))) != acl }
+
+func (f file) handsOn() bool {
+	acl, err := f.get(nfs4ACL)
+	return err == nil && handsOn(acl)
+}
+
 // dropInheritedACLs keeps the folder f from handing ACLs on to what is made in it.
 func dropInheritedACLs(f file) error {
 	attrs, err := readAttrs(f)
@@ -127,8 +134,8 @@ func dropInheritedACLs(f file) error {
 				return notKept("the store's ACL out of the copy", err)
 			}
 		case nfs4ACL:
-			if own := withoutInheritance([]byte(a.value)); !bytes.Equal(own, []byte(a.value)) {
-				if err := f.set(attr{nfs4ACL, string(own)}); err != nil {
+			if handsOn(a.value) {
+				if err := f.set(attr{nfs4ACL, string(withoutInheritance([]byte(a.value)))}); err != nil {
 					return err
 				}
 			}

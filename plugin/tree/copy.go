@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"runtime"
 	"strconv"
 	"sync/atomic"
 
@@ -24,13 +23,13 @@ type CopyOptions struct {
 }
 
 const (
+	// localWorkers does not follow the number of processors, because a source that is not cached waits for the disk.
+	localWorkers = 8
 	// remoteWorkers is how many round trips are in flight on a file server.
 	remoteWorkers = 16
 	// staleTries is how often a file that another client keeps replacing is tried.
 	staleTries = 4
 )
-
-func localWorkers() int { return min(max(runtime.GOMAXPROCS(0), 2), 8) }
 
 type copier struct {
 	CopyOptions
@@ -63,7 +62,7 @@ func Copy(ctx context.Context, src, dst Dir, opts CopyOptions) error {
 		return src.fail("copy", "", err)
 	}
 	defer c.links.close()
-	w := walk{op: "copy", workers: localWorkers(), visit: c.visit, leave: c.leave}
+	w := walk{op: "copy", workers: localWorkers, visit: c.visit, leave: c.leave}
 	if c.remote {
 		w.workers = remoteWorkers
 	}
@@ -155,10 +154,15 @@ func (c *copier) entry(ctx context.Context, in *folder, name string) (*folder, e
 		return nil, ofSource("it", err)
 	}
 	defer src.close()
-	switch src.kind() {
-	case unix.S_IFDIR:
+	if src.kind() == unix.S_IFDIR {
 		return c.folder(&src, in, name)
-	case unix.S_IFREG:
+	}
+	// A network client may not know of other names before it opens the file, and SMB refuses to have one
+	// file open under two.
+	if c.remote || src.st.Nlink > 1 {
+		defer c.links.claim(&src)()
+	}
+	if src.kind() == unix.S_IFREG {
 		return nil, c.regular(ctx, &src, in.twin, name)
 	}
 	return nil, c.links.once(&src, in.twin, name, func() error { return c.special(&src, in.twin, name) })
@@ -199,26 +203,47 @@ func (c *copier) leave(ctx context.Context, f *folder) error {
 }
 
 func (c *copier) regular(ctx context.Context, pinned *node, dir int, name string) error {
-	fd, err := openToRead(c.fds.fd, strconv.Itoa(pinned.fd), unix.O_RDONLY)
-	if err != nil {
-		return ofSource("the file", err)
-	}
-	src := node{fd, pinned.st}
-	defer src.close()
-	// Only opening makes a network client fetch the true length and number of links.
-	if c.remote {
-		if err := src.stat(0); err != nil {
-			return ofSource("the file", err)
-		}
-	}
-	return c.links.once(&src, dir, name, func() error { return c.write(ctx, &src, dir, name) })
-}
-
-func (c *copier) write(ctx context.Context, src *node, dir int, name string) error {
-	attrs, err := readAttrs(file{fd: src.fd})
+	src, attrs, err := c.openSource(pinned)
 	if err != nil {
 		return err
 	}
+	defer src.close()
+	return c.links.once(&src, dir, name, func() error { return c.write(ctx, &src, attrs, dir, name) })
+}
+
+// openSource opens a pinned file and finds out all about it, past a network client's caches.
+func (c *copier) openSource(pinned *node) (src node, attrs []attr, err error) {
+	// SMB is asked first: both a listing and an open say that a file has one link, and a question about an
+	// open file makes the server take back its lease.
+	if c.smb {
+		if attrs, err = inspect(pinned, unix.AT_STATX_FORCE_SYNC, procPath(pinned.fd)); err != nil {
+			return src, nil, err
+		}
+	}
+	src.st = pinned.st
+	if src.fd, err = openToRead(c.fds.fd, strconv.Itoa(pinned.fd), unix.O_RDONLY); err != nil {
+		return src, nil, ofSource("the file", err)
+	}
+	if !c.remote {
+		attrs, err = readAttrs(file{fd: src.fd})
+	} else if !c.smb {
+		// The open has refreshed the client's cache.
+		attrs, err = inspect(&src, 0, "")
+	}
+	if err != nil {
+		src.close()
+	}
+	return src, attrs, err
+}
+
+func inspect(n *node, statFlags int, path string) ([]attr, error) {
+	if err := n.stat(statFlags); err != nil {
+		return nil, ofSource("the file", err)
+	}
+	return readAttrs(file{n.fd, path})
+}
+
+func (c *copier) write(ctx context.Context, src *node, attrs []attr, dir int, name string) error {
 	dst, err := openat(dir, name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL, c.meta.firstMode(src))
 	if err != nil {
 		return notKept("the file", err)

@@ -13,8 +13,9 @@ import (
 // linkTable keeps hard links. The table is a temporary folder in the copy that holds one more name for each
 // file with several, so it takes no memory however many there are.
 type linkTable struct {
-	top   Dir
-	locks [64]sync.Mutex
+	top Dir
+	// busy maps the number of each file that a worker has to a channel that is closed when it is done.
+	busy sync.Map
 
 	create sync.Once
 	name   string
@@ -22,7 +23,22 @@ type linkTable struct {
 	err    error
 }
 
-// once calls create for the first name of src, and links its other names to that copy.
+// claim keeps other workers off src, by whatever name they reach it, until release is called.
+func (t *linkTable) claim(src *node) (release func()) {
+	ino, done := src.st.Ino, make(chan struct{})
+	for {
+		other, taken := t.busy.LoadOrStore(ino, done)
+		if !taken {
+			return func() {
+				t.busy.Delete(ino)
+				close(done)
+			}
+		}
+		<-other.(chan struct{})
+	}
+}
+
+// once calls create for the first name of the claimed file src, and links its other names to that copy.
 func (t *linkTable) once(src *node, dir int, name string, create func() error) error {
 	if src.st.Nlink < 2 {
 		return create()
@@ -36,9 +52,6 @@ func (t *linkTable) once(src *node, dir int, name string, create func() error) e
 	if t.err != nil {
 		return notKept("the hard link", t.err)
 	}
-	lock := &t.locks[src.st.Ino%uint64(len(t.locks))]
-	lock.Lock()
-	defer lock.Unlock()
 	key := identity(src)
 	err := link(t.dir.fd, key, dir, name)
 	switch {

@@ -1,6 +1,7 @@
 package tree
 
 import (
+	"errors"
 	"fmt"
 	"sync"
 
@@ -10,11 +11,16 @@ import (
 // maxLessons bounds what a metaCopier remembers. Past it, it looks each time.
 const maxLessons = 1024
 
+var errStuckACL = errors.New("the server will not drop the default ACL that the store hands on; " +
+	"remove it on the server, with setfacl -k on the store's own folders")
+
 // metaCopier gives copies their owners, modes, attributes and times. Every folder of a copy hands the same
 // on to its new entries until it is full, so what one new file turned out to have holds for the next, and
 // calls that would change nothing are left out. On a file server each is a round trip.
 type metaCopier struct {
 	noOwners bool
+	// stuckACL says that the server kept the top's inheritable ACL, as Linux 6.1 does when asked to drop it.
+	stuckACL bool
 
 	// born maps the type and mode that a file was made with to what it got.
 	born lessons[uint32, access]
@@ -65,6 +71,7 @@ func (m *metaCopier) neutralize(top int) error {
 	if err := dropInheritedACLs(file{fd: top}); err != nil {
 		return err
 	}
+	m.stuckACL = file{fd: top}.handsOn()
 	return notKept("the mode", unix.Fchmod(top, 0o700))
 }
 
@@ -137,6 +144,9 @@ func (m *metaCopier) applyACLs(src *node, attrs []attr, dst file, isNew bool) (s
 		}
 		if err := dst.set(a); err != nil {
 			return false, err
+		}
+		if m.stuckACL && a.name == nfs4ACL && src.kind() == unix.S_IFDIR && !handsOn(a.value) && dst.handsOn() {
+			return false, notKept(a.String(), errStuckACL)
 		}
 		set = true
 	}

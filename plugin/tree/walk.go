@@ -2,6 +2,7 @@ package tree
 
 import (
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -9,6 +10,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -106,9 +108,27 @@ func (f *folder) list() error {
 	case n <= 0:
 		f.listed = true
 	default:
-		_, _, f.names = unix.ParseDirent(buf[:n], -1, nil)
+		f.names = filesFirst(buf[:n])
 	}
 	return nil
+}
+
+// filesFirst returns the names in a listing with the folders last. A big file is one worker's job, so it
+// should start while there is still other work for the rest.
+func filesFirst(listing []byte) []string {
+	var files, folders []string
+	for len(listing) > 0 {
+		size := binary.NativeEndian.Uint16(listing[unsafe.Offsetof(unix.Dirent{}.Reclen):])
+		names := &files
+		if listing[unsafe.Offsetof(unix.Dirent{}.Type)] == unix.DT_DIR {
+			names = &folders
+		}
+		if name := unix.ByteSliceToString(listing[unsafe.Offsetof(unix.Dirent{}.Name):size]); name != "." && name != ".." {
+			*names = append(*names, name)
+		}
+		listing = listing[size:]
+	}
+	return append(files, folders...)
 }
 
 // path is for messages, so the middle of a very long one is left out.
