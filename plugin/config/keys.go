@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -42,6 +43,7 @@ func (p Place) String() string {
 type Key struct {
 	Name    string
 	Aliases []string
+	Pattern *regexp.Regexp // matches more aliases
 	Places  Place
 	Default string // for the reference, and what Values gives when the key is not set
 	Help    string
@@ -123,7 +125,7 @@ func (ks Keys) find(name string) *Key {
 	name = strings.TrimSpace(name)
 	same := func(other string) bool { return strings.EqualFold(name, other) }
 	for _, key := range ks {
-		if same(key.Name) || slices.ContainsFunc(key.Aliases, same) {
+		if same(key.Name) || slices.ContainsFunc(key.Aliases, same) || key.Pattern != nil && key.Pattern.MatchString(name) {
 			return key
 		}
 	}

@@ -22,6 +22,7 @@ type Health struct {
 	StoreID string `json:"storeId,omitempty"` // the same for every plugin that reaches this store
 	Shared  bool   `json:"shared"`
 	State   State  `json:"state"`
+	Cause   Kind   `json:"cause,omitempty"`
 	Reason  string `json:"reason"`
 	Bytes   int64  `json:"bytes"`
 	Free    int64  `json:"free"`
@@ -78,6 +79,8 @@ type Inspector interface {
 	Mounts() []Mount
 	// Volumes reads every volume's record in a store that Health lists: a few round trips for each.
 	Volumes(ctx context.Context, store string) ([]Detail, error)
+	// Elect reports whether this plugin is the one to measure a shared store, which it then stays for the term.
+	Elect(ctx context.Context, store string, term time.Duration) (bool, error)
 	// Usage asks the volume's quota, or else walks its files and calls pace before each.
 	Usage(ctx context.Context, id string, pace func(context.Context) error) (Usage, error)
 }

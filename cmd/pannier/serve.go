@@ -1,0 +1,161 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"os/signal"
+	"regexp"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	"github.com/spf13/cobra"
+
+	"github.com/pannier-csi/pannier/plugin/config"
+	"github.com/pannier-csi/pannier/plugin/nomad"
+	"github.com/pannier-csi/pannier/plugin/server"
+	"github.com/pannier-csi/pannier/plugin/share"
+	"github.com/pannier-csi/pannier/plugin/volume"
+)
+
+const (
+	modeMonolith   = "monolith"
+	modeController = "controller"
+	modeNode       = "node"
+)
+
+type serveFlags struct {
+	storeFlags
+	mode, endpoint, nodeID, driverName, pluginID, logLevel string
+	logJSON                                                bool
+}
+
+func newServe() *cobra.Command {
+	var f serveFlags
+	cmd := &cobra.Command{
+		Use: "serve", Short: "Run the CSI plugin",
+		Args: func(_ *cobra.Command, args []string) error {
+			if len(args) > 0 {
+				return fmt.Errorf("unexpected argument %q; write each setting as --flag=value", args[0])
+			}
+			return nil
+		},
+		RunE: func(cmd *cobra.Command, _ []string) error { return serve(cmd.Context(), &f) },
+	}
+	flags := cmd.Flags()
+	f.add(flags)
+	flags.StringVar(&f.mode, "mode", modeMonolith, "monolith, controller or node: the type in the job's csi_plugin block")
+	flags.StringVar(&f.pluginID, "plugin-id", "", "the id in the job's csi_plugin block; needed under raw_exec")
+	flags.StringVar(&f.endpoint, "endpoint", "", "the Unix socket to serve on (default $CSI_ENDPOINT)")
+	flags.StringVar(&f.nodeID, "node-id", "", "this node's lasting name (default the host's name)")
+	flags.StringVar(&f.driverName, "driver-name", "", "the name that the plugin gives itself (default <backend>.pannier.csi)")
+	flags.StringVar(&f.logLevel, "log-level", "info", "trace, debug, info, warn or error")
+	flags.BoolVar(&f.logJSON, "log-json", false, "write the log as JSON")
+	return cmd
+}
+
+var driverName = regexp.MustCompile(`^[a-zA-Z0-9]([a-zA-Z0-9.-]{0,61}[a-zA-Z0-9])?$`)
+
+// check fills in the defaults, and returns the socket's path.
+func (f *serveFlags) check() (string, error) {
+	f.mode, f.backend = strings.ToLower(f.mode), strings.ToLower(f.backend)
+	f.nodeID, f.driverName = cmp.Or(f.nodeID, hostName()), cmp.Or(f.driverName, f.backend+".pannier.csi")
+	switch modes := []string{modeMonolith, modeController, modeNode}; {
+	case !slices.Contains(modes, f.mode):
+		return "", fmt.Errorf("--mode %q is not known; %s", f.mode, config.Suggest(f.mode, modes))
+	case hclog.LevelFromString(f.logLevel) == hclog.NoLevel:
+		return "", fmt.Errorf("--log-level %q is not known; %s", f.logLevel, config.Suggest(f.logLevel, []string{"trace", "debug", "info", "warn", "error"}))
+	case f.nodeID == "" || len(f.nodeID) > 256:
+		return "", fmt.Errorf("--node-id has %d bytes; give between 1 and 256", len(f.nodeID))
+	case !driverName.MatchString(f.driverName):
+		return "", fmt.Errorf("--driver-name %q is not allowed; use up to 63 letters, digits, dots and dashes", f.driverName)
+	}
+	return server.SocketPath(cmp.Or(f.endpoint, os.Getenv("CSI_ENDPOINT")))
+}
+
+// instance tells apart the plugins that share a data folder. Nomad gives each type and ID other paths.
+func (f *serveFlags) instance() string {
+	role := f.mode
+	if f.pluginID == "" && role == modeMonolith {
+		role = modeNode
+	}
+	return role + "." + volume.Key(cmp.Or(f.pluginID, f.driverName))
+}
+
+func hostName() string {
+	name, _ := os.Hostname()
+	return name
+}
+
+func serve(ctx context.Context, f *serveFlags) error {
+	hangups := make(chan os.Signal, 1)
+	signal.Notify(hangups, syscall.SIGHUP)
+	socket, err := f.check()
+	if err != nil {
+		return err
+	}
+	// Nomad waits 10 s more if the socket is not there at its first look.
+	listener, err := server.Listen(socket)
+	if err != nil {
+		return err
+	}
+	defer listener.Close()
+	syscall.Umask(0) // every mode is given in full, which saves a round trip for each new volume
+	log := hclog.New(&hclog.LoggerOptions{Name: "pannier", Level: hclog.LevelFromString(f.logLevel), JSONFormat: f.logJSON})
+	task, err := nomad.NewTask(socket, f.mode, f.pluginID)
+	if err != nil {
+		return err
+	}
+	b, live, err := f.load()
+	if err != nil {
+		return err
+	}
+	if nomad.Disposable(f.dataDir) {
+		return fmt.Errorf("--data-dir %s is in the allocation's folder, which Nomad deletes with all that is stored or mounted in it; name a host folder such as /var/lib/pannier", f.dataDir)
+	}
+	driver, err := share.New(share.Options{Backend: b, Config: live, NodeID: f.nodeID, StateDir: f.stateDir(b, f.instance()), Orchestrator: task, Log: log})
+	if err != nil {
+		return err
+	}
+	opts := server.Options{
+		Name: f.driverName, Version: currentVersion(), NodeID: f.nodeID, Topology: b.NodeLocal, Log: log,
+		Timeout: func() time.Duration { return live.Current().Duration(config.CallTimeout) },
+	}
+	if f.mode != modeNode {
+		opts.Controller = driver
+	}
+	if f.mode != modeController {
+		opts.Node = driver
+	}
+	grpcServer := server.New(opts)
+	driver.Start(opts.Controller != nil)
+	defer driver.Close()
+	failed := make(chan error, 1)
+	go func() { failed <- grpcServer.Serve(listener) }()
+	log.Info("serving", "version", currentVersion(), "backend", b.Name, "mode", f.mode, "node", f.nodeID, "socket", socket)
+	for {
+		select {
+		case err := <-failed:
+			return err
+		case <-hangups:
+			reload(live, driver, log)
+		case <-ctx.Done():
+			log.Info("finishing the calls in flight; volumes stay mounted")
+			grpcServer.GracefulStop()
+			return nil
+		}
+	}
+}
+
+func reload(live *config.Live, driver *share.Driver, log hclog.Logger) {
+	if err := live.Reload(); err != nil {
+		log.Error("reload rejected; the last good config stays in force", "error", err)
+		return
+	}
+	log.Info("config reloaded")
+	go driver.Check(context.Background())
+}

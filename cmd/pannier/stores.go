@@ -1,0 +1,69 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+	"strings"
+
+	"github.com/hashicorp/go-hclog"
+	"github.com/spf13/pflag"
+
+	"github.com/pannier-csi/pannier/plugin/backend"
+	"github.com/pannier-csi/pannier/plugin/config"
+	"github.com/pannier-csi/pannier/plugin/nomad"
+	"github.com/pannier-csi/pannier/plugin/share"
+)
+
+// storeFlags say where the stores are, for the plugin and for the commands that work on them directly.
+type storeFlags struct {
+	backend, configPath, secretsPath, dataDir string
+}
+
+func (f *storeFlags) add(flags *pflag.FlagSet) {
+	flags.StringVar(&f.backend, "backend", backend.All[0].Name, "the kind of storage: "+strings.Join(backend.Names(), ", "))
+	flags.StringVar(&f.configPath, "config-path", "", "the YAML file that declares stores")
+	flags.StringVar(&f.secretsPath, "secrets-path", "", "the YAML file with the stores' credentials")
+	flags.StringVar(&f.dataDir, "data-dir", "/var/lib/pannier", "the plugin's own folder, which also holds the default local store")
+}
+
+// load finds the back end and reads its files.
+func (f *storeFlags) load() (share.Backend, *config.Live, error) {
+	b, err := backend.Find(f.backend)
+	if err != nil {
+		return b, nil, err
+	}
+	if f.dataDir == "" {
+		return b, nil, errors.New("--data-dir is empty; name a folder, or leave the flag out")
+	}
+	if f.dataDir, err = filepath.Abs(f.dataDir); err != nil {
+		return b, nil, fmt.Errorf("--data-dir: %w", err)
+	}
+	live, err := config.Load(config.Source{
+		ConfigPath: f.configPath, SecretsPath: f.secretsPath, Keys: b.AllKeys(),
+		Complete: func(c *config.Config) error { return b.Complete(c, f.dataDir) },
+	})
+	return b, live, err
+}
+
+// stateDir is the folder of one of the plugins that share a data folder.
+func (f *storeFlags) stateDir(b share.Backend, instance string) string {
+	return filepath.Join(f.dataDir, "run", b.Name+"."+instance)
+}
+
+// commandDriver returns a driver for a command that runs once, beside any plugin. The caller unmounts it.
+func (f *storeFlags) commandDriver() (*share.Driver, error) {
+	b, live, err := f.load()
+	if err != nil {
+		return nil, err
+	}
+	task, _ := nomad.NewTask("", "", "") // fails only on Nomad's socket
+	return share.New(share.Options{
+		Backend: b, Config: live, NodeID: hostName(), StateDir: f.stateDir(b, "command"), Orchestrator: task, Log: hclog.NewNullLogger(),
+	})
+}
+
+// knownStores lists the inline stores that this host's plugins have used.
+func (f *storeFlags) knownStores(b share.Backend) []string {
+	return share.KnownStores(f.stateDir(b, ""))
+}

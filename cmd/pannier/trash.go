@@ -1,0 +1,131 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"strconv"
+	"text/tabwriter"
+
+	"github.com/dustin/go-humanize"
+	"github.com/spf13/cobra"
+
+	"github.com/pannier-csi/pannier/plugin/config"
+	"github.com/pannier-csi/pannier/plugin/share"
+)
+
+func newTrash() *cobra.Command {
+	var f scopeFlags
+	var asJSON, all bool
+	// A store that cannot be read does not keep the command from working on the others.
+	withItems := func(do func(*cobra.Command, *share.Driver, []share.TrashItem, []string) error) func(*cobra.Command, []string) error {
+		return func(cmd *cobra.Command, args []string) error {
+			return f.run(func(driver *share.Driver, scope share.Scope) error {
+				items, err := driver.Trash(cmd.Context(), scope)
+				if err != nil && len(items) == 0 {
+					return err
+				}
+				return errors.Join(do(cmd, driver, items, args), err)
+			})
+		}
+	}
+	list := &cobra.Command{
+		Use: "list", Short: "List what can be restored", Args: cobra.NoArgs,
+		RunE: withItems(func(cmd *cobra.Command, _ *share.Driver, items []share.TrashItem, _ []string) error {
+			return printTrash(cmd.OutOrStdout(), items, asJSON)
+		}),
+	}
+	list.Flags().BoolVar(&asJSON, "json", false, "print JSON")
+	restore := &cobra.Command{
+		Use: "restore <ID or name>", Short: "Bring a deleted volume or snapshot back under its old ID", Args: cobra.ExactArgs(1),
+		RunE: withItems(func(cmd *cobra.Command, driver *share.Driver, items []share.TrashItem, args []string) error {
+			return restoreItem(cmd.Context(), cmd.OutOrStdout(), driver, items, args[0])
+		}),
+	}
+	purge := &cobra.Command{
+		Use: "purge (<ID or name>... | --all)", Short: "Remove deleted volumes and snapshots for good",
+		Args: func(_ *cobra.Command, args []string) error {
+			if all == (len(args) > 0) {
+				return errors.New("say what to purge: either IDs or names from `pannier trash list`, or --all")
+			}
+			return nil
+		},
+		RunE: withItems(func(cmd *cobra.Command, driver *share.Driver, items []share.TrashItem, args []string) error {
+			return purgeItems(cmd.Context(), cmd.OutOrStdout(), driver, items, args)
+		}),
+	}
+	purge.Flags().BoolVar(&all, "all", false, "purge everything, what is retained or archived too")
+	cmd := &cobra.Command{
+		Use: "trash", Short: "List, restore or purge deleted volumes and snapshots",
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if len(args) > 0 {
+				return fmt.Errorf("unknown command %q; %s", args[0], config.Suggest(args[0], []string{"list", "restore", "purge"}))
+			}
+			return cmd.Help()
+		},
+	}
+	f.addAll(cmd.PersistentFlags())
+	cmd.AddCommand(list, restore, purge)
+	return cmd
+}
+
+func printTrash(out io.Writer, items []share.TrashItem, asJSON bool) error {
+	if asJSON {
+		return json.NewEncoder(out).Encode(append([]share.TrashItem{}, items...))
+	}
+	if len(items) == 0 {
+		_, err := fmt.Fprintln(out, "The trash is empty.")
+		return err
+	}
+	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(table, "NAME\tKIND\tSTORE\tDELETED\tEXPIRES\tID")
+	for _, item := range items {
+		expires := "never"
+		if !item.Expires.IsZero() {
+			expires = humanize.Time(item.Expires)
+		}
+		name := strconv.Quote(item.Name) // a name may hold control characters
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\n", name[1:len(name)-1], item.Kind, item.Store, humanize.Time(item.Deleted), expires, item.ID)
+	}
+	return table.Flush()
+}
+
+func restoreItem(ctx context.Context, out io.Writer, driver *share.Driver, items []share.TrashItem, word string) error {
+	item, err := share.PickTrash(items, word)
+	if err == nil {
+		err = driver.Restore(ctx, item)
+	}
+	if err != nil {
+		return err
+	}
+	mend := "Give it back to Nomad with `nomad volume register` and\n  external_id"
+	if item.Kind == "snapshot" {
+		mend = "Make a volume from it with `nomad volume create` and\n  snapshot_id"
+	}
+	_, err = fmt.Fprintf(out, "Restored %s %q. %s = %q\n", item.Kind, item.Name, mend, item.ID)
+	return err
+}
+
+func purgeItems(ctx context.Context, out io.Writer, driver *share.Driver, items []share.TrashItem, words []string) error {
+	chosen := items
+	if len(words) > 0 {
+		chosen = nil
+	}
+	for _, word := range words { // all are checked before any is removed
+		item, err := share.PickTrash(items, word)
+		if err != nil {
+			return err
+		}
+		chosen = append(chosen, item)
+	}
+	var failures []error
+	for i, item := range chosen {
+		fmt.Fprintf(out, "Purging %s %q (%d of %d)\n", item.Kind, item.Name, i+1, len(chosen))
+		if failures = append(failures, driver.Purge(ctx, item)); ctx.Err() != nil {
+			break
+		}
+	}
+	return errors.Join(failures...)
+}

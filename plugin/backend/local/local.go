@@ -1,0 +1,73 @@
+// Package local keeps volumes in a folder that the host has already: on its own disk, or on a cluster file system.
+package local
+
+import (
+	"errors"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/pannier-csi/pannier/plugin/config"
+	"github.com/pannier-csi/pannier/plugin/nomad"
+	"github.com/pannier-csi/pannier/plugin/share"
+	"github.com/pannier-csi/pannier/plugin/tree"
+	"github.com/pannier-csi/pannier/plugin/volume"
+)
+
+// A path stands only in the config: in a volume file it would let whoever may create volumes mount any host folder.
+var (
+	keyPath = &config.Key{
+		Name: "path", Places: config.InStore, Parse: parsePath,
+		Help: "The store's folder, which must exist. For the store `default` it is `<data-dir>/store` unless set.",
+	}
+	keyShared = &config.Key{
+		Name: "shared", Places: config.InStore, Default: "false", Parse: config.Bool,
+		Help: "Every node has the same file system mounted at `path`, so volumes are not tied to a node.",
+	}
+)
+
+// ownFolder marks the store in the data folder, which is the only one that the plugin may create.
+const ownFolder = "own folder"
+
+// Backend is the local back end.
+var Backend = share.Backend{
+	Name:      "local",
+	Keys:      config.Keys{keyPath, keyShared},
+	NodeLocal: true,
+	Defaults:  func(dataDir string) config.Values { return config.Values{ownFolder: filepath.Join(dataDir, "store")} },
+	Locate:    locate,
+}
+
+func parsePath(text string) (string, error) {
+	if !filepath.IsAbs(text) || filepath.Clean(text) == "/" {
+		return "", errors.New("is not an absolute path below /; write one such as /srv/pannier")
+	}
+	return filepath.Clean(text), nil
+}
+
+func locate(s share.Settings) (share.Location, error) {
+	at := share.Location{Path: s.Text(keyPath), Shared: s.Bool(keyShared), Lasting: lasting, Quota: projects{}}
+	if at.Path == "" {
+		at.Path, at.Make = s.Values[ownFolder], true
+	}
+	switch at.Address = at.Path; {
+	case at.Path == "" || at.Make && at.Shared:
+		return at, volume.Invalid.Errorf(`key "path" is missing; give the store's folder`)
+	case len(s.Configured)+len(s.Given) > 0:
+		return at, volume.Invalid.Errorf("a mount flag (not shown, since flags may hold secrets) means nothing to a local volume; " +
+			"keep mount_flags and mountOptions to ro, suid, dev, noexec, noatime, nodiratime, strictatime and their opposites")
+	}
+	return at, nil
+}
+
+func lasting(dir tree.Dir) error {
+	var info unix.Statfs_t
+	if err := unix.Fstatfs(dir.FD(), &info); err != nil {
+		return err
+	}
+	if info.Type == unix.OVERLAYFS_SUPER_MAGIC || nomad.Disposable(dir.Path()) {
+		return volume.Refused.Errorf("%s is in a container's overlay or an allocation's folder, so its volumes would be lost with the plugin; "+
+			"mount a host folder there, or name one with --data-dir or the store's path", dir.Path())
+	}
+	return nil
+}

@@ -1,0 +1,137 @@
+package nfs
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/pannier-csi/pannier/plugin/mount"
+	"github.com/pannier-csi/pannier/plugin/volume"
+)
+
+// export is a share and the options to mount it with.
+type export struct {
+	server, path string
+	options      mount.Options
+}
+
+func (e export) source() string {
+	if strings.Contains(e.server, ":") {
+		return "[" + e.server + "]:" + e.path
+	}
+	return e.server + ":" + e.path
+}
+
+func (e export) Identity() string { return "nfs " + e.source() + " " + strings.Join(e.options, ",") }
+
+// versions lists what to try, newest first, as mount.nfs does.
+func (e export) versions() []string {
+	version, _ := e.options.Get("vers")
+	if minor, ok := e.options.Get("minorversion"); ok {
+		return []string{"4." + minor}
+	}
+	switch proto, _ := e.options.Get("proto"); {
+	case version == "4":
+		return []string{"4.2", "4.1", "4.0"}
+	case version != "":
+		return []string{version}
+	case strings.HasPrefix(proto, "udp") || e.options.Has("mountport", "mountproto", "mountvers"):
+		return []string{"3"}
+	}
+	return []string{"4.2", "4.1", "4.0", "3"}
+}
+
+// Mount tries each version until one works, and otherwise gives the most telling of the failures.
+func (e export) Mount(ctx context.Context, target string) error {
+	var telling error
+	for _, version := range e.versions() {
+		err := e.mountVersion(ctx, target, version)
+		if err == nil {
+			return nil
+		}
+		wrongVersion := errors.Is(err, unix.EPROTONOSUPPORT) || errors.Is(err, unix.EINVAL)
+		if telling == nil || !wrongVersion && volume.KindOf(err) != volume.Unreachable && (errors.Is(telling, unix.EPROTONOSUPPORT) || version == "3") {
+			telling = err
+		}
+		if ctx.Err() != nil {
+			break
+		}
+	}
+	return fmt.Errorf("cannot mount %s: %w", e.source(), e.explain(telling))
+}
+
+func (e export) mountVersion(ctx context.Context, target, version string) error {
+	addr, err := e.reach(ctx, version)
+	if err != nil {
+		return err
+	}
+	options := append(e.options.Without("vers", "minorversion", "proto"), "vers="+version, "addr="+addr.String())
+	proto, _ := e.options.Get("proto")
+	if proto = strings.TrimSuffix(cmp.Or(proto, "tcp"), "6"); addr.Is6() {
+		proto += "6"
+	}
+	options = append(options, "proto="+proto)
+	if version != "3" && !options.Has("clientaddr") {
+		local, err := localAddress(addr)
+		if err != nil {
+			return err
+		}
+		options = append(options, "clientaddr="+local.String()) // where a 4.0 server calls back
+	}
+	if err := mount.FileSystem("nfs", e.source(), target, options); err != nil {
+		return err
+	}
+	// The kernel would mount this and then fail every lock, which is worse than not mounting.
+	if lock, _ := options.Get("local_lock"); version == "3" && !options.Has("nolock") && lock != "all" && !statdRuns(ctx) {
+		_ = unix.Unmount(target, unix.MNT_DETACH)
+		return volume.Unsupported.Errorf("NFS 3 needs rpc.statd for file locks, and it is not running on this host; " +
+			"start it (`systemctl enable --now rpc-statd`, from nfs-common), or use vers=4.2 or nolock")
+	}
+	return nil
+}
+
+// reach finds an address at which the server answers. With NFS 3 the port of NFS itself may be known only to rpcbind.
+func (e export) reach(ctx context.Context, version string) (netip.Addr, error) {
+	port, _ := e.options.Get("port")
+	ports := []string{port}
+	if proto, _ := e.options.Get("proto"); !slices.Contains([]string{"", "tcp", "tcp6"}, proto) {
+		ports = []string{"2049", "111"} // the port that is given is not one of TCP
+	} else if port == "" || port == "0" {
+		if ports = []string{"2049"}; version == "3" {
+			ports = append(ports, "111")
+		}
+	}
+	addr, err := mount.Reach(ctx, e.server, ports[0])
+	if err != nil && len(ports) > 1 && errors.Is(err, unix.ECONNREFUSED) {
+		if other, otherErr := mount.Reach(ctx, e.server, ports[1]); otherErr == nil {
+			return other, nil
+		}
+	}
+	return addr, err
+}
+
+func (e export) explain(err error) error {
+	if _, explained := errors.AsType[volume.Kind](err); explained {
+		return err
+	}
+	flavor, _ := e.options.Get("sec")
+	switch errno, _ := errors.AsType[unix.Errno](err); {
+	case strings.Contains(flavor, "krb5") && slices.Contains([]unix.Errno{unix.EACCES, unix.EPERM, unix.EINVAL, unix.EKEYEXPIRED}, errno):
+		return volume.Denied.Errorf("bad credentials: Kerberos was refused (%v); check that rpc.gssd runs on this host with a keytab, and that the export allows this flavour", err)
+	case errno == unix.EACCES, errno == unix.EPERM:
+		return volume.Denied.Errorf("access denied by the server; check that it exports this path to this host's address")
+	case errno == unix.ENOENT, errno == unix.ENOTDIR:
+		return volume.Refused.Errorf("the server has no such share, or does not export it to this host; check the key share (NFS 4 paths may start at the server's fsid=0 folder)")
+	case errno == unix.EPROTONOSUPPORT:
+		return volume.Refused.Errorf("the server or this kernel does not speak this NFS version; set vers= to one that both do")
+	case errno == unix.EINVAL, errno == unix.ERANGE:
+		return volume.Invalid.Errorf("the kernel rejects one of the mount options; check mount_flags and mountOptions against nfs(5), or see `dmesg`")
+	}
+	return volume.KindOf(err).Errorf("the server is unreachable or failing: %v; check that its NFS service is up", err)
+}

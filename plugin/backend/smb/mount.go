@@ -1,0 +1,78 @@
+package smb
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/pannier-csi/pannier/plugin/mount"
+	"github.com/pannier-csi/pannier/plugin/volume"
+)
+
+// remote is a share, and how to mount it.
+type remote struct {
+	source   string
+	options  mount.Options
+	login    login
+	cacheDir string
+}
+
+func (r remote) Identity() string {
+	return strings.Join(slices.Concat([]string{"smb", r.source, r.login.tickets.Reveal()}, r.options, r.login.options()), "\x00")
+}
+
+func (r remote) Mount(ctx context.Context, target string) error {
+	if err := r.mount(ctx, target); err != nil {
+		return fmt.Errorf("cannot mount %s: %w", r.source, r.explain(err))
+	}
+	return nil
+}
+
+func (r remote) mount(ctx context.Context, target string) error {
+	if err := r.login.check(); err != nil {
+		return err
+	}
+	host, _, _ := strings.Cut(strings.TrimPrefix(r.source, "//"), "/")
+	port, _ := r.options.Get("port")
+	addr, err := mount.Reach(ctx, host, cmp.Or(port, "445"))
+	if err != nil {
+		return err
+	}
+	if r.login.tickets.Reveal() != "" {
+		if err := r.installTickets(); err != nil {
+			return err
+		}
+	}
+	try := func(options mount.Options) error {
+		return mount.FileSystem("cifs", r.source, target, slices.Concat(mount.Options{"ip=" + addr.String()}, options, r.login.options()))
+	}
+	err = try(r.options)
+	if errors.Is(err, unix.EINVAL) && slices.Contains(r.options, "closetimeo=0") {
+		err = try(r.options.Without("closetimeo")) // older kernels do not know it
+	}
+	return err
+}
+
+func (r remote) explain(err error) error {
+	if _, explained := errors.AsType[volume.Kind](err); explained {
+		return err
+	}
+	switch errno, _ := errors.AsType[unix.Errno](err); {
+	case r.login.kerberos && slices.Contains([]unix.Errno{unix.ENOKEY, unix.EACCES, unix.EKEYEXPIRED, unix.EKEYREJECTED}, errno):
+		return volume.Denied.Errorf("bad credentials: no Kerberos ticket was accepted (%v); install cifs-utils and keyutils on the host, name the server as its principal does, and renew cruid's ticket cache", err)
+	case slices.Contains([]unix.Errno{unix.EACCES, unix.EPERM, unix.EKEYEXPIRED, unix.EKEYREVOKED}, errno):
+		return volume.Denied.Errorf("bad credentials: the server refused the login (%v); check username, password and domain, and that the account may use this share", err)
+	case errno == unix.ENOENT, errno == unix.ENXIO, errno == unix.ENOTDIR:
+		return volume.Refused.Errorf("the server has no such share or folder; check the key source")
+	case errno == unix.EOPNOTSUPP:
+		return volume.Refused.Errorf("the server and the mount options agree on no SMB version or security; set vers= and sec= to what the server offers")
+	case errno == unix.EINVAL, errno == unix.ERANGE:
+		return volume.Invalid.Errorf("the kernel rejects one of the mount options; check mount_flags and mountOptions against mount.cifs(8), give uid and gid as numbers, or see `dmesg`")
+	}
+	return volume.KindOf(err).Errorf("the server is unreachable or failing: %v; check that its SMB service is up", err)
+}

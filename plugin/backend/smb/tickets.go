@@ -1,0 +1,72 @@
+package smb
+
+import (
+	"cmp"
+	"encoding/binary"
+	"errors"
+	"io/fs"
+	"os"
+	"strconv"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/pannier-csi/pannier/plugin/tree"
+	"github.com/pannier-csi/pannier/plugin/volume"
+)
+
+var installing sync.Mutex
+
+// installTickets puts the ticket cache where the host's cifs.upcall looks, now and at each reconnect. It replaces
+// only a cache of the same principal, so no volume logs in as another, and no user of the host loses a cache.
+func (r remote) installTickets() error {
+	text, _ := r.options.Get("cruid")
+	uid, err := strconv.Atoi(cmp.Or(text, "0"))
+	if err != nil || uid < 0 {
+		return volume.Invalid.Errorf("the mount option cruid is not a user number; give one such as 1000")
+	}
+	installing.Lock()
+	defer installing.Unlock()
+	dir, err := tree.Open(r.cacheDir)
+	if err != nil {
+		return volume.Unsupported.Errorf("cannot keep Kerberos tickets: %w; make the folder, or set %s", err, keyCacheDir.Name)
+	}
+	defer dir.Close()
+	name, tickets := "krb5cc_"+strconv.Itoa(uid), r.login.tickets.Reveal()
+	if old, err := dir.ReadFile(name, 1<<20); !errors.Is(err, fs.ErrNotExist) && principal(string(old)) != principal(tickets) {
+		return volume.Refused.Errorf("%s/%s holds another principal's tickets; give this volume a cruid of its own, or remove that file", r.cacheDir, name)
+	}
+	temp := name + "." + volume.Token()
+	f, err := dir.OpenFile(temp, os.O_WRONLY|unix.O_CREAT|unix.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = f.WriteString(tickets)
+	if err = errors.Join(err, f.Chown(uid, -1), f.Close()); err == nil {
+		err = dir.Rename(temp, dir, name)
+	}
+	return errors.Join(err, dir.Unlink(temp))
+}
+
+// principal returns the realm and name of a version 4 ticket cache's owner, still encoded, or nothing.
+func principal(cache string) string {
+	data := []byte(cache)
+	if len(data) < 4 || data[0] != 5 || data[1] != 4 {
+		return ""
+	}
+	start := 4 + int64(binary.BigEndian.Uint16(data[2:])) + 4 // past the header and the name's type
+	word := func(at int64) int64 {
+		if at+4 > int64(len(data)) {
+			return int64(len(data))
+		}
+		return int64(binary.BigEndian.Uint32(data[at:]))
+	}
+	end := start + 4
+	for parts := word(start) + 1; parts > 0 && end <= int64(len(data)); parts-- { // the realm, then each part of the name
+		end += 4 + word(end)
+	}
+	if end > int64(len(data)) {
+		return ""
+	}
+	return cache[start:end]
+}

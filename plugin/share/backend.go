@@ -1,0 +1,73 @@
+// Package share keeps volumes that are folders: it creates, holds, binds, copies and trashes them for every back end
+// whose storage is a file system.
+package share
+
+import (
+	"regexp"
+
+	"github.com/pannier-csi/pannier/plugin/config"
+	"github.com/pannier-csi/pannier/plugin/mount"
+	"github.com/pannier-csi/pannier/plugin/tree"
+	"github.com/pannier-csi/pannier/plugin/volume"
+)
+
+// Backend is what is particular to one kind of storage. Only Name, Keys and Locate are required.
+type Backend struct {
+	Name string
+	Keys config.Keys
+	// Tidy rewrites keys that are other ways to give the address.
+	Tidy func(config.Values) error
+	// Locate checks settings and says where they lead. It touches no storage.
+	Locate func(Settings) (Location, error)
+	// Defaults is the store called "default", as far as the config is silent about it.
+	Defaults func(dataDir string) config.Values
+	// NodeLocal says that a store may belong to one node.
+	NodeLocal bool
+	// Transport matches the mount options that a server may need, and that can hold no secret. A volume's ID
+	// carries them, because a delete comes with no mount flags.
+	Transport *regexp.Regexp
+	// OldID returns the context that another plugin's volume ID stands for, or nil.
+	OldID func(id string) map[string]string
+	// OldFolders lists where in a share other plugins keep the volume of that name.
+	OldFolders func(name string) []string
+}
+
+// Settings is all that is known about how to reach a store.
+type Settings struct {
+	config.Values
+	// Configured and Given are mount options, from the config file and from the volume.
+	Configured, Given mount.Options
+	// Secrets are either the volume's or the store's, never a mixture.
+	Secrets config.Secrets
+	// StoreSecrets says that they are the store's, which the volume's options must not send elsewhere.
+	StoreSecrets bool
+}
+
+// Location is where a store is.
+type Location struct {
+	// Address names it in messages.
+	Address string
+	// Path is the store's folder, if the host has it already. Make allows creating it.
+	Path string
+	Make bool
+	// Remote is the share to mount otherwise. The store is its folder "pannier".
+	Remote mount.Remote
+	// Shared says that other nodes reach the same store.
+	Shared bool
+	// NoOwners says that owners and modes come from mount options.
+	NoOwners bool
+	// Lasting refuses a folder whose contents will not outlive the plugin. It may be nil, like Quota.
+	Lasting func(tree.Dir) error
+	Quota   Quota
+}
+
+// Quota limits the size of folders by project. Each method takes any folder of the file system.
+type Quota interface {
+	// Pick returns a project number that is not in use, or 0 if the file system enforces no limits.
+	Pick(dir tree.Dir) (uint32, error)
+	// Assign puts the empty folder dir, and all that will be made in it, in the project.
+	Assign(dir tree.Dir, project uint32) error
+	// Limit sets the project's size. Zero removes the limit.
+	Limit(dir tree.Dir, project uint32, bytes int64) error
+	Usage(dir tree.Dir, project uint32) (volume.Usage, error)
+}

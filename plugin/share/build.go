@@ -1,0 +1,239 @@
+package share
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/pannier-csi/pannier/plugin/config"
+	"github.com/pannier-csi/pannier/plugin/tree"
+	"github.com/pannier-csi/pannier/plugin/volume"
+)
+
+// build is an entry that is being made in work/<name>/<generation>. One rename puts it in place, whole, and lets
+// the file server pick the winner if two controllers make the same name.
+type build struct {
+	entry
+	work      tree.Dir
+	name      string
+	committed bool
+}
+
+func (st *store) begin(snapshot bool, m meta) (*build, error) {
+	id := volume.ID{Snapshot: snapshot, Key: volume.Key(m.Name), Generation: volume.Token(), StoreID: st.id, Store: st.ref}
+	if m.ID, m.Created = id.String(), time.Now().UTC(); len(m.ID) > volume.MaxID {
+		return nil, volume.Invalid.Errorf("the address is too long for a volume's ID; declare it as a named store")
+	}
+	if err := st.pickProject(snapshot, &m); err != nil {
+		return nil, err
+	}
+	work, err := st.folder(workDir)
+	if err != nil {
+		return nil, err
+	}
+	name := fmt.Sprintf("%s.%x.%s", st.d.state.holder, st.d.state.process, id.Generation)
+	top, err := work.MkdirOpen(name, st.keyMode(id))
+	if err != nil {
+		work.Close()
+		return nil, err
+	}
+	defer top.Close()
+	b := &build{entry: entry{meta: m, id: id, st: st}, work: work, name: name}
+	if b.dir, err = top.MkdirOpen(id.Generation, 0o755); err != nil {
+		_ = work.Rmdir(name)
+		work.Close()
+		return nil, err
+	}
+	if err = b.dir.Mkdir(holdsDir, 0o700); err == nil {
+		err = writeRecord(b.dir, metaFile, m, false)
+	}
+	if err != nil {
+		b.abandon(st.d.life)
+		return nil, err
+	}
+	return b, nil
+}
+
+// keyMode is the mode of a name's folder, which is what keeps the store's other users out of a volume.
+func (st *store) keyMode(id volume.ID) uint32 {
+	if st.settings.Bool(keyBrowsable) && !id.Snapshot {
+		return 0o755
+	}
+	return 0o700
+}
+
+func (st *store) pickProject(snapshot bool, m *meta) (err error) {
+	if snapshot {
+		return nil
+	}
+	reason := "this store has no project quotas; use a local store on XFS or ext4 mounted with prjquota"
+	switch {
+	case m.Capacity == 0:
+		reason = "the volume has no size; set capacity_min"
+	case m.Parameters.Has(KeySubDir):
+		reason = "a subDir gets no quota; remove subDir"
+	case st.Quota != nil:
+		m.Project, err = st.Quota.Pick(st.root)
+	}
+	if err == nil && m.Project == 0 && m.values().Bool(keyEnforceSize) {
+		return volume.Invalid.Errorf(`key "enforceSize": the size cannot be enforced: %s, or remove enforceSize`, reason)
+	}
+	return err
+}
+
+// makeData makes the folder that a job will see.
+func (b *build) makeData() error {
+	if b.Parameters.Has(KeySubDir) {
+		return nil // setOwner makes it, since only a new one is given the default mode
+	}
+	if err := b.dir.Mkdir(dataDir, 0o777); err != nil || b.Project == 0 {
+		return err
+	}
+	data, err := b.data()
+	if err != nil {
+		return err
+	}
+	defer data.Close()
+	if err := b.st.Quota.Limit(b.st.root, b.Project, b.Capacity); err != nil {
+		return err
+	}
+	return b.st.Quota.Assign(data, b.Project)
+}
+
+// setOwner gives the data its owner and mode. fallback is the mode if the volume sets none of the three; -1 keeps it.
+func (b *build) setOwner(fallback int) error {
+	values := b.values()
+	if b.Parameters.Has(KeySubDir) {
+		created, err := b.st.makeOutside(b.Parameters.Text(KeySubDir))
+		if err != nil {
+			return err
+		}
+		if !created {
+			values, fallback = b.Parameters, -1
+		}
+	}
+	if fallback >= 0 && (values.Has(KeyUID) || values.Has(KeyGID)) {
+		fallback = 0o770
+	}
+	data, err := b.data()
+	if err != nil {
+		return err
+	}
+	defer data.Close()
+	return b.st.setOwner(data, values, fallback)
+}
+
+func (st *store) setOwner(dir tree.Dir, values config.Values, mode int) error {
+	uid, gid := values.Number(KeyUID), values.Number(KeyGID)
+	if values.Has(KeyMode) {
+		mode = values.Number(KeyMode)
+	}
+	if st.NoOwners || uid < 0 && gid < 0 && mode < 0 {
+		return nil
+	}
+	info, err := dir.Stat("")
+	if err != nil {
+		return err
+	}
+	if mode >= 0 && uint32(mode) != info.Mode&0o7777 {
+		err = unix.Chmod(fmt.Sprintf("/proc/self/fd/%d", dir.FD()), uint32(mode))
+	}
+	if err == nil && (uid >= 0 && uint32(uid) != info.Uid || gid >= 0 && uint32(gid) != info.Gid) {
+		err = unix.Fchownat(dir.FD(), "", uid, gid, unix.AT_EMPTY_PATH)
+	}
+	if errors.Is(err, fs.ErrPermission) || errors.Is(err, unix.EINVAL) {
+		return volume.Refused.Errorf("cannot set the folder's uid, gid or mode: %w; remove those keys, or let the plugin act as root (on NFS, export with no_root_squash instead of root_squash)", err)
+	}
+	return err
+}
+
+// commit puts the entry in place. If another of that name got there first, it returns that one.
+func (b *build) commit() (winner *entry, err error) {
+	shelf, err := b.st.folder(shelfOf(b.id.Snapshot))
+	if err != nil {
+		return nil, err
+	}
+	defer shelf.Close()
+	for range 3 {
+		if err = b.work.Rename(b.name, shelf, b.id.Key); err == nil {
+			b.committed = true
+			return nil, nil
+		}
+		// Servers differ in how they say that the name is taken, and a lost answer hides a rename that worked.
+		winner, lookErr := b.st.namedFresh(b.id.Snapshot, b.id.Key)
+		if winner != nil && winner.id.Generation == b.id.Generation {
+			winner.close()
+			b.committed = true
+			return nil, nil
+		}
+		if winner != nil || lookErr != nil {
+			return winner, lookErr
+		}
+		_ = shelf.Rmdir(b.id.Key) // left by a delete
+	}
+	return nil, err
+}
+
+// abandon closes the build, and removes it unless it was committed. What it cannot remove is reclaimed later.
+func (b *build) abandon(ctx context.Context) {
+	defer b.work.Close()
+	if b.dir.Close(); b.committed {
+		return
+	}
+	if err := b.st.erase(context.WithoutCancel(ctx), b.work, b.name); err != nil {
+		b.st.d.Log.Warn("cannot remove unfinished work yet", "store", b.st.label(), "error", err)
+	}
+}
+
+// checkSubDir refuses a folder that would expose the store's own, and with them every volume.
+func (s *site) checkSubDir(subDir string) error {
+	first, _, _ := strings.Cut(strings.ToLower(subDir), "/")
+	reserved := []string{baseFolder}
+	if s.Remote == nil {
+		reserved = append([]string{"", storeFile}, storeDirs...)
+	}
+	for _, name := range reserved {
+		if first == name {
+			return volume.Invalid.Errorf(`key "subDir": %q is, or holds, the store's own folders; name another folder, or register a Pannier volume by its ID`, "/"+subDir)
+		}
+	}
+	return nil
+}
+
+// outside opens a folder of the share that is not Pannier's.
+func (st *store) outside(subDir string) (tree.Dir, error) {
+	if err := st.checkSubDir(subDir); err != nil {
+		return tree.Dir{}, err
+	}
+	dir, err := freshSub(st.root, subDir)
+	if missing(err) {
+		return dir, volume.NotFound.Errorf("%s has no folder %q (links are not followed); make it, or correct subDir", st.Address, subDir)
+	}
+	return dir, err
+}
+
+func (st *store) makeOutside(subDir string) (created bool, err error) {
+	dir, err := st.root.Sub(path.Dir(subDir))
+	if errors.Is(err, fs.ErrNotExist) {
+		if _, err = st.makeOutside(path.Dir(subDir)); err == nil {
+			dir, err = st.root.Sub(path.Dir(subDir))
+		}
+	}
+	if errors.Is(err, unix.ENOTDIR) {
+		return false, volume.Invalid.Errorf(`key "subDir": %q leads through a file or a link; give the folder's own path`, subDir)
+	}
+	if err != nil {
+		return false, err
+	}
+	defer dir.Close()
+	if err = dir.Mkdir(path.Base(subDir), 0o755); errors.Is(err, fs.ErrExist) {
+		return false, nil
+	}
+	return err == nil, err
+}

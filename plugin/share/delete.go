@@ -1,0 +1,107 @@
+package share
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/pannier-csi/pannier/plugin/volume"
+)
+
+// Delete moves a volume to the trash, unless it is in use.
+func (d *Driver) Delete(ctx context.Context, ref volume.Ref) error { return d.delete(ctx, ref, false) }
+
+func (d *Driver) delete(ctx context.Context, ref volume.Ref, snapshot bool) error {
+	if !volume.Ours(ref.ID) {
+		return d.deleteRegistered(ctx, ref)
+	}
+	id, err := volume.ParseID(ref.ID)
+	if err != nil {
+		return err
+	}
+	if id.Snapshot != snapshot {
+		return volume.Invalid.Errorf("ID %q is a %s's; use the command that deletes a %[2]s", ref.ID, id.Noun())
+	}
+	if id.Generation == registeredGeneration {
+		return nil
+	}
+	s, err := d.follow(id.Store, nil, ref.Secrets, nil)
+	if err != nil {
+		return err
+	}
+	_, err = control(ctx, d, s, lockName(id), func(st *store) (none, error) { return none{}, st.delete(id) })
+	return err
+}
+
+func (st *store) delete(id volume.ID) error {
+	e, err := st.entry(id)
+	if errors.Is(err, volume.NotFound) {
+		st.dropKey(id) // an earlier delete may have been cut short of this
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	defer e.close()
+	if err := e.seal(); err != nil {
+		return err
+	}
+	if err = e.discard(); err != nil {
+		_ = e.dir.Mkdir(holdsDir, 0o700) // the volume stays, so it must stay usable
+	}
+	return err
+}
+
+// discard renames a sealed entry into the trash.
+func (e *entry) discard() error {
+	item := trashed{id: e.id, deleted: time.Now(), policy: policy(e.values().Text(keyOnDelete))}
+	if e.id.Snapshot && e.unfinished() {
+		item.policy = purge
+	}
+	switch item.policy {
+	case purge:
+		item.expires = item.deleted
+	case toTrash:
+		item.expires = item.deleted.Add(e.values().Duration(keyKeepFor))
+	}
+	trash, err := e.st.folder(trashDir)
+	if err != nil {
+		return err
+	}
+	defer trash.Close()
+	parent, err := e.st.dir(lockName(e.id))
+	if err == nil {
+		defer parent.Close()
+		err = parent.Rename(e.id.Generation, trash, item.String())
+		// An SMB server refuses while a file below is open, and a client closes files a moment after its program does.
+		for pause := 10 * time.Millisecond; e.st.NoOwners && stillOpen(err) && pause < 4*time.Second; pause *= 2 {
+			time.Sleep(pause)
+			e.st.monitor.progress()
+			err = parent.Rename(e.id.Generation, trash, item.String())
+		}
+	}
+	switch {
+	case e.st.NoOwners && stillOpen(err):
+		return volume.Refused.Errorf("%s is in use: the server will not move it, as happens while one of its files is open; close them on all clients, and delete it again", e)
+	case err != nil && !missing(err): // missing: another controller was quicker
+		return err
+	}
+	e.st.dropKey(e.id)
+	if !item.expires.IsZero() {
+		e.st.monitor.reclaimBy(item.expires)
+	}
+	return nil
+}
+
+func stillOpen(err error) bool { return errors.Is(err, fs.ErrPermission) || errors.Is(err, unix.EBUSY) }
+
+// dropKey removes a name's folder, which fails harmlessly if a successor is in it.
+func (st *store) dropKey(id volume.ID) {
+	if shelf, err := st.dir(shelfOf(id.Snapshot)); err == nil {
+		_ = shelf.Rmdir(id.Key)
+		shelf.Close()
+	}
+}

@@ -1,0 +1,256 @@
+package share
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"io/fs"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/pannier-csi/pannier/plugin/config"
+	"github.com/pannier-csi/pannier/plugin/tree"
+	"github.com/pannier-csi/pannier/plugin/volume"
+)
+
+const (
+	metaFile = "meta.json"
+	holdsDir = "holds"
+	dataDir  = "data"
+)
+
+// meta is meta.json, the record of a volume or a snapshot.
+type meta struct {
+	ID       string          `json:"id"`
+	Name     string          `json:"name"`
+	Created  time.Time       `json:"created"`
+	Capacity int64           `json:"capacity,omitempty"`
+	Access   []volume.Access `json:"access,omitempty"`
+	// Parameters are the volume's own, and Settings those of its store as they were at the time.
+	Parameters config.Values `json:"parameters,omitempty"`
+	Settings   config.Values `json:"settings,omitempty"`
+	Source     string        `json:"source,omitempty"`
+	Project    uint32        `json:"project,omitempty"`
+}
+
+func (m meta) values() config.Values { return m.Parameters.Over(m.Settings) }
+
+// entry is an open volume or snapshot.
+type entry struct {
+	meta
+	id  volume.ID
+	st  *store
+	dir tree.Dir
+	// damaged says that the record could not be read. The data can still be mounted, on the strictest terms.
+	damaged bool
+}
+
+func shelfOf(snapshot bool) string {
+	if snapshot {
+		return snapshotsDir
+	}
+	return volumesDir
+}
+
+// lockName is the same for all generations of a name, so that a create waits for a delete.
+func lockName(id volume.ID) string {
+	if id.Generation == registeredGeneration {
+		return registeredDir + "/" + id.Key
+	}
+	return shelfOf(id.Snapshot) + "/" + id.Key
+}
+
+func (e *entry) close() { e.dir.Close() }
+
+func (e *entry) String() string { return e.id.Noun() + ` "` + e.Name + `"` }
+
+// entry opens the volume or snapshot of that ID.
+func (st *store) entry(id volume.ID) (*entry, error) {
+	if err := st.expect(id); err != nil {
+		return nil, err
+	}
+	dir, err := st.dir(lockName(id) + "/" + id.Generation)
+	if missing(err) {
+		return nil, notFound(id)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return st.read(id, dir)
+}
+
+// freshEntry is entry for a call that changes nothing, and so would not notice that another node has deleted it.
+func (st *store) freshEntry(id volume.ID) (*entry, error) {
+	if st.Shared {
+		if dir, err := freshSub(st.root, st.inBase(lockName(id)+"/"+id.Generation)); err == nil {
+			dir.Close()
+		}
+	}
+	return st.entry(id)
+}
+
+func notFound(id volume.ID) error {
+	return volume.NotFound.Errorf("%s %s does not exist; if it was deleted, `pannier trash list` may have it", id.Noun(), id.Key)
+}
+
+// read takes over dir, the folder of an entry.
+func (st *store) read(id volume.ID, dir tree.Dir) (*entry, error) {
+	e := &entry{id: id, st: st, dir: dir}
+	data, err := dir.ReadFile(metaFile, maxRecord)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		dir.Close()
+		return nil, err
+	}
+	if json.Unmarshal(data, &e.meta) != nil || e.ID == "" {
+		e.meta = meta{ID: id.String(), Name: id.Key, Settings: config.Values{keyOnDelete.Name: string(retain)}}
+		e.damaged = true
+	}
+	return e, nil
+}
+
+// save replaces the record.
+func (e *entry) save() error {
+	if e.damaged {
+		return volume.Refused.Errorf("the %s of %s is damaged; clone it into a new volume", metaFile, e)
+	}
+	temp := metaFile + "." + volume.Token()
+	if err := writeRecord(e.dir, temp, e.meta, true); err != nil {
+		return err
+	}
+	return e.dir.Rename(temp, e.dir, metaFile)
+}
+
+// generations lists the IDs under a key. There is one, unless the trash gave back a name that was in use again.
+func (st *store) generations(shelf, key string) ([]volume.ID, error) {
+	names, err := st.list(shelf + "/" + key)
+	var ids []volume.ID
+	for _, name := range names {
+		if tokenPattern.MatchString(name) {
+			ids = append(ids, volume.ID{Snapshot: shelf == snapshotsDir, Key: key, Generation: name, StoreID: st.id, Store: st.ref})
+		}
+	}
+	return ids, err
+}
+
+// named opens the newest entry of that name, or returns nil. One whose delete was cut short is deleted first.
+func (st *store) named(snapshot bool, name string) (*entry, error) {
+	key := volume.Key(name)
+	// A client's belief that the name is free is checked later, by the rename into place.
+	dir, err := st.root.Sub(st.inBase(shelfOf(snapshot) + "/" + key))
+	if missing(err) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	dir.Close()
+	return st.namedFresh(snapshot, key)
+}
+
+func (st *store) namedFresh(snapshot bool, key string) (*entry, error) {
+	if dir, err := freshSub(st.root, st.inBase(shelfOf(snapshot)+"/"+key)); err == nil {
+		dir.Close()
+	}
+	ids, err := st.generations(shelfOf(snapshot), key)
+	var newest *entry
+	for _, id := range ids {
+		var e *entry
+		if e, err = st.whole(id); err != nil {
+			break
+		}
+		if e != nil && (newest == nil || e.Created.After(newest.Created)) {
+			e, newest = newest, e
+		}
+		if e != nil {
+			e.close()
+		}
+	}
+	if err != nil && newest != nil {
+		newest.close()
+		newest = nil
+	}
+	return newest, err
+}
+
+// whole opens an entry, or returns nil if it is gone or was on its way to the trash.
+func (st *store) whole(id volume.ID) (*entry, error) {
+	e, err := st.entry(id)
+	if errors.Is(err, volume.NotFound) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	if _, err = e.dir.Stat(holdsDir); err == nil {
+		return e, nil
+	}
+	defer e.close()
+	if missing(err) {
+		err = e.discard()
+	}
+	return nil, err
+}
+
+// data opens the folder that a job sees.
+func (e *entry) data() (tree.Dir, error) {
+	if e.Parameters.Has(KeySubDir) {
+		return e.st.outside(e.Parameters.Text(KeySubDir))
+	}
+	dir, err := e.dir.Sub(dataDir)
+	if missing(err) && e.st.Shared {
+		dir, err = freshSub(e.dir, dataDir)
+	}
+	if missing(err) && !e.id.Snapshot {
+		return dir, volume.Refused.Errorf("the folder %s of %s is missing or is a link; put the folder back", e.dir.Path()+"/"+dataDir, e)
+	}
+	return dir, err
+}
+
+// describe returns the entry as a volume.
+func (e *entry) describe() volume.Volume {
+	v := volume.Volume{ID: e.ID, Capacity: e.Capacity, SizeEnforced: e.Project != 0}
+	if !e.st.Shared {
+		v.Node = e.st.d.NodeID
+	}
+	if source, err := volume.ParseID(e.Source); err == nil && source.Snapshot {
+		v.FromSnapshot = e.Source
+	} else {
+		v.FromVolume = e.Source
+	}
+	return v
+}
+
+// each visits the entries of a shelf in order, from the one after the given key and generation, until visit says stop.
+func (st *store) each(ctx context.Context, shelf, after string, visit func(*entry) (more bool, err error)) error {
+	keys, err := st.list(shelf)
+	if err != nil {
+		return err
+	}
+	afterKey, afterGeneration, _ := strings.Cut(after, "/")
+	first, _ := slices.BinarySearch(keys, afterKey)
+	for _, key := range keys[first:] {
+		ids, err := st.generations(shelf, key)
+		if err := errors.Join(err, ctx.Err()); err != nil {
+			return err
+		}
+		st.monitor.progress()
+		for _, id := range ids {
+			if key == afterKey && id.Generation <= afterGeneration {
+				continue
+			}
+			e, err := st.entry(id)
+			if errors.Is(err, volume.NotFound) {
+				continue
+			}
+			if err != nil {
+				return err
+			}
+			more, err := visit(e)
+			if e.close(); err != nil || !more {
+				return err
+			}
+		}
+	}
+	return nil
+}

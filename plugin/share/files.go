@@ -1,0 +1,84 @@
+package share
+
+import (
+	"encoding/json"
+	"errors"
+	"io/fs"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/pannier-csi/pannier/plugin/tree"
+)
+
+// freshSub is Sub with each step checked against the server, for when another node may just have changed the path.
+func freshSub(dir tree.Dir, path string) (tree.Dir, error) {
+	if err := dir.Refresh(); err != nil {
+		return tree.Dir{}, err
+	}
+	first, rest, _ := strings.Cut(path, "/")
+	sub, err := dir.Sub(first)
+	if err != nil || rest == "" {
+		return sub, err
+	}
+	defer sub.Close()
+	return freshSub(sub, rest)
+}
+
+func sortedNames(dir tree.Dir) ([]string, error) {
+	names, err := dir.Names()
+	if missing(err) {
+		return nil, nil
+	}
+	slices.Sort(names)
+	return names, err
+}
+
+// writeRecord makes a new JSON file. Unless it is to be durable at once, its write-out is only started, which
+// puts it on disk with the rename that follows, at a fraction of the cost of waiting.
+func writeRecord[R storeRecord | meta](dir tree.Dir, name string, record R, durable bool) error {
+	data, err := json.Marshal(record)
+	if err != nil {
+		return err
+	}
+	f, err := dir.OpenFile(name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	if _, err = f.Write(append(data, '\n')); err == nil && durable {
+		err = f.Sync()
+	} else if err == nil {
+		_ = unix.SyncFileRange(int(f.Fd()), 0, 0, unix.SYNC_FILE_RANGE_WRITE)
+	}
+	if err = errors.Join(err, f.Close()); err != nil {
+		_ = dir.Unlink(name)
+	}
+	return err
+}
+
+// mark makes an empty file, whose name is the message. That takes one round trip, cannot be seen half written, and
+// works on a store with no free block.
+func mark(dir tree.Dir, name string) error {
+	f, err := dir.OpenFile(name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL, 0o600)
+	if errors.Is(err, fs.ErrExist) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	return f.Close()
+}
+
+func touch(dir tree.Dir, name string) error {
+	now := unix.NsecToTimespec(time.Now().UnixNano())
+	return unix.UtimesNanoAt(dir.FD(), name, []unix.Timespec{now, now}, unix.AT_SYMLINK_NOFOLLOW)
+}
+
+// modified returns the time of a file as its server has it now.
+func modified(dir tree.Dir, name string) (time.Time, error) {
+	var info unix.Statx_t
+	err := unix.Statx(dir.FD(), name, unix.AT_SYMLINK_NOFOLLOW|unix.AT_STATX_FORCE_SYNC, unix.STATX_MTIME, &info)
+	return time.Unix(info.Mtime.Sec, int64(info.Mtime.Nsec)), err
+}

@@ -1,0 +1,197 @@
+package share
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/pannier-csi/pannier/plugin/mount"
+	"github.com/pannier-csi/pannier/plugin/volume"
+)
+
+// beatIfDue writes the heartbeat unless it was written lately, so that no hold is ever seen without one.
+func (st *store) beatIfDue(holder string) error {
+	var last time.Time
+	st.monitor.locked(func() { last = st.monitor.beats[st.id+holder] })
+	if time.Since(last) < st.d.beatEvery() {
+		return nil
+	}
+	return st.beat(holder)
+}
+
+// beat sets the time of the empty file nodes/<holder>.
+func (st *store) beat(holder string) error {
+	nodes, err := st.folder(nodesDir)
+	if err != nil {
+		return err
+	}
+	defer nodes.Close()
+	if err = touch(nodes, holder); err != nil {
+		if err = mark(nodes, holder); err == nil {
+			err = touch(nodes, holder)
+		}
+	}
+	if err == nil {
+		st.monitor.locked(func() { st.monitor.beats[st.id+holder] = time.Now() })
+	}
+	return err
+}
+
+// beat writes one heartbeat to each store in which this plugin has holds. It takes no worker, so no load delays it.
+func (d *Driver) beat() {
+	type heart struct{ store, holder string }
+	ways := map[heart]map[string]use{} // one use for each cached mount that leads there
+	for _, u := range d.journal.all() {
+		if h, ok := parseHold(u.Hold); ok && !u.ended {
+			key := heart{u.Store, h.holder}
+			if ways[key] == nil {
+				ways[key] = map[string]use{}
+			}
+			ways[key][u.controlMount()] = u
+		}
+	}
+	for key, uses := range ways {
+		for mountKey, u := range uses {
+			d.once("beat "+key.store+key.holder+mountKey, func() {
+				if err := d.revisit(d.life, u, func(st *store, _ volume.ID) error { return st.beat(key.holder) }); err != nil {
+					d.Log.Warn("cannot write the heartbeat, so other nodes may take over this node's volumes", "store", key.store, "error", err)
+				}
+			})
+		}
+	}
+}
+
+func (u use) controlMount() string {
+	if len(u.Mounts) == 0 {
+		return ""
+	}
+	return u.Mounts[0]
+}
+
+// revisit runs task in the store of a use: over the mount that it was made through, whose credentials this process
+// may never have seen, or else as its ID leads.
+func (d *Driver) revisit(ctx context.Context, u use, task func(*store, volume.ID) error) error {
+	id, err := u.entry()
+	if err != nil {
+		return err
+	}
+	m := d.monitor(u.Store)
+	run := func(st *store) (none, error) {
+		if err := st.expect(id); err != nil {
+			return none{}, err
+		}
+		return none{}, task(st, id)
+	}
+	if key := u.controlMount(); key != "" {
+		if root, ok := d.cache.Find(key); ok {
+			st := &store{site: &site{Location: Location{Address: u.Store, Shared: true}}, d: d, monitor: m, root: root, mountKey: key}
+			_, err := run(st)
+			if st.close(); err == nil {
+				return nil
+			}
+		}
+	}
+	s, err := d.follow(id.Store, nil, nil, nil)
+	if m.locked(func() {
+		if last := m.lastSite; last != nil && (err != nil || last.name == "" || !last.settings.StoreSecrets) {
+			s, err = last, nil // it has the secrets that came with the volume
+		}
+	}); err != nil {
+		return err
+	}
+	_, err = attempt(ctx, d, s, m, run)
+	return err
+}
+
+// over reports whether the mount or the copy is gone. The caller has the volume's lock, so no publish is half done.
+func (d *Driver) over(u use) bool {
+	if d.state.othersRunning(u.Process) && !u.ended {
+		return false
+	}
+	if u.Copy {
+		return u.ended || u.Process != d.state.process
+	}
+	mounted, err := mount.IsMounted(d.Orchestrator.HostPath(u.Target))
+	return err == nil && !mounted
+}
+
+// finish drops the hold of a use that is over, and then forgets the use.
+func (d *Driver) finish(ctx context.Context, u use) error {
+	if u.Hold == "" {
+		if over := d.over(u); over && (u.ended || u.Process != d.state.process || time.Since(u.noted) > d.stallAfter()) {
+			d.journal.remove(u)
+		} else if !over {
+			d.journal.setEnded(u, false)
+		}
+		return nil
+	}
+	id, err := u.entry()
+	if err != nil {
+		return err
+	}
+	_, err = work(ctx, d.monitor(u.Store), lockName(id), func() (none, error) {
+		u, ok := d.journal.get(u.ID, u.Target)
+		over := ok && d.over(u)
+		if !u.Copy {
+			d.journal.setEnded(u, over) // a publish may have followed the unpublish
+		}
+		if !over {
+			return none{}, nil
+		}
+		return none{}, d.revisit(d.life, u, func(st *store, id volume.ID) error { return st.unhold(id, u) })
+	})
+	return err
+}
+
+// unhold removes a use's hold and its note.
+func (st *store) unhold(id volume.ID, u use) error {
+	dir, err := st.dir(lockName(id) + "/" + id.Generation + "/" + holdsDir)
+	if err == nil {
+		defer dir.Close()
+		err = dir.Unlink(u.Hold)
+	}
+	if err != nil && !missing(err) {
+		return err
+	}
+	st.d.journal.remove(u)
+	return nil
+}
+
+// sweep drops the holds of mounts that went without an unpublish: by a reboot, a crash or an operator's umount.
+func (d *Driver) sweep() {
+	d.journal.load()
+	uses := d.journal.all()
+	if len(uses) == 0 {
+		return
+	}
+	points, err := mount.Points()
+	if err != nil {
+		d.Log.Warn("cannot read the mount table", "error", err)
+		return
+	}
+	suspects := map[string][]use{}
+	for _, u := range uses {
+		if u.ended || !points[d.Orchestrator.HostPath(u.Target)] {
+			suspects[u.Store] = append(suspects[u.Store], u)
+		}
+	}
+	for label, uses := range suspects {
+		d.once("sweep "+label, func() {
+			for _, u := range uses {
+				if err := d.finish(d.life, u); err != nil && !errors.Is(d.life.Err(), context.Canceled) {
+					d.Log.Warn("cannot drop a hold yet", "volume", u.ID, "error", err)
+				}
+			}
+		})
+	}
+}
+
+func (d *Driver) dropIdle() {
+	keep := map[string]bool{}
+	for _, u := range d.journal.all() {
+		for _, key := range u.Mounts {
+			keep[key] = true
+		}
+	}
+	d.cache.DropIdle(d.life, d.idleAfter(), keep)
+}

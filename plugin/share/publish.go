@@ -1,0 +1,239 @@
+package share
+
+import (
+	"context"
+	"errors"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/pannier-csi/pannier/plugin/mount"
+	"github.com/pannier-csi/pannier/plugin/tree"
+	"github.com/pannier-csi/pannier/plugin/volume"
+)
+
+// publication is one call's attempt to mount a volume.
+type publication struct {
+	volume.MountRequest
+	subject
+	path      string // the target as this process finds it
+	firstSeen map[string]time.Time
+}
+
+// Publish takes a hold on the volume and binds its folder to the target.
+func (d *Driver) Publish(ctx context.Context, req volume.MountRequest) error {
+	if req.Block {
+		return d.errBlock()
+	}
+	if staged := d.stages.get(req.Staging); len(req.Secrets) == 0 && staged.id == req.ID {
+		req.Secrets = map[string]string{}
+		for name, secret := range staged.secrets {
+			req.Secrets[name] = secret.Reveal()
+		}
+	}
+	s, err := d.subject(req.Ref, req.Flags)
+	if err != nil {
+		return err
+	}
+	req.ReadOnly = req.ReadOnly || !req.Access.Writes() || s.site.flags.ReadOnly()
+	p := &publication{req, s, d.Orchestrator.HostPath(req.Target), map[string]time.Time{}}
+	if d.Orchestrator.Contained() {
+		if err := d.propagation.Check(filepath.Dir(p.path)); err != nil {
+			return err
+		}
+	}
+	return d.persist(ctx, func() error {
+		_, err := visit(ctx, d, s.site, lockName(s.id), func(st *store) (none, error) { return none{}, st.publish(ctx, p) })
+		return err
+	})
+}
+
+func (st *store) publish(ctx context.Context, p *publication) error {
+	u := use{ID: p.Ref.ID, Target: p.Target, Staging: p.Staging, ReadOnly: p.ReadOnly, Store: st.label(), Mounts: st.mountKeys()}
+	e, data, err := st.openToMount(ctx, p, &u)
+	if err != nil {
+		return err
+	}
+	defer data.Close()
+	if e != nil {
+		defer e.close()
+	}
+	done, err := st.d.published(ctx, p, data)
+	if err != nil {
+		return err
+	}
+	if e != nil {
+		err = e.hold(p, &u, done)
+	} else if _, noted := st.d.journal.get(u.ID, u.Target); !noted || !done {
+		err = st.d.journal.add(u)
+	}
+	if err == nil && !done {
+		err = st.bind(ctx, p, data)
+	}
+	switch {
+	case err == nil || done:
+	case e == nil:
+		st.d.journal.remove(u)
+	case u.Hold != "":
+		st.d.journal.end(u)
+		_ = st.unhold(e.id, u) // the sweep tries again
+	}
+	return err
+}
+
+// openToMount opens the folder to bind, and the entry to hold if there is one.
+func (st *store) openToMount(ctx context.Context, p *publication, u *use) (e *entry, data tree.Dir, err error) {
+	if p.ours {
+		if e, err = st.entry(p.id); err != nil {
+			return nil, data, err
+		}
+		if data, err = e.dataToMount(ctx, p, u); err != nil {
+			e.close()
+		}
+		return e, data, err
+	}
+	if data, err = st.registered(p.subject); err != nil {
+		return nil, data, err
+	}
+	if e, err = st.registeredEntry(p); err != nil {
+		data.Close()
+	} else if e != nil {
+		u.Entry = e.id.String()
+	}
+	return e, data, err
+}
+
+// dataToMount opens the volume's folder. Where owners are mount options, it does so on a mount with the volume's.
+func (e *entry) dataToMount(ctx context.Context, p *publication, u *use) (tree.Dir, error) {
+	if !e.st.NoOwners {
+		return e.data()
+	}
+	owned := *e.st.site
+	owned.settings.Values = p.context.Over(pick(e.values(), KeyUID, KeyGID, KeyMode)).Over(owned.settings.Values)
+	var err error
+	if owned.Location, err = e.st.d.Backend.Locate(owned.settings); err != nil {
+		return tree.Dir{}, err
+	}
+	if e.st.d.cache.Key(owned.Remote) == e.st.mountKey {
+		return e.data()
+	}
+	return attempt(ctx, e.st.d, &owned, e.st.monitor, func(st *store) (tree.Dir, error) {
+		u.Mounts = append(u.Mounts, st.mountKey)
+		same, err := st.entry(e.id)
+		if err != nil {
+			return tree.Dir{}, err
+		}
+		defer same.close()
+		return same.data()
+	})
+}
+
+// published reports whether data is mounted on the target already. A mount there that has gone stale is removed.
+func (d *Driver) published(ctx context.Context, p *publication, data tree.Dir) (bool, error) {
+	if mounted, err := mount.IsMounted(p.path); err != nil || !mounted {
+		return false, nil // making the target reports what is wrong with it
+	}
+	var there unix.Stat_t
+	var flags unix.Statfs_t
+	err := errors.Join(unix.Statfs(p.path, &flags), unix.Stat(p.path, &there))
+	if err != nil && (missing(err) || volume.KindOf(err) == volume.Unreachable) {
+		_, err = mount.Remove(ctx, p.path, true)
+		return false, err
+	}
+	want, wantErr := data.Stat("")
+	if err := errors.Join(err, wantErr); err != nil {
+		return false, err
+	}
+	// A rotated secret leads to the same folder on another device, which only the journal can vouch for.
+	_, noted := d.journal.get(p.Ref.ID, p.Target)
+	if there.Ino != want.Ino || there.Dev != want.Dev && !noted {
+		return false, volume.Exists.Errorf("something else is mounted on %s; unmount it first", p.Target)
+	}
+	if readOnly := flags.Flags&unix.ST_RDONLY != 0; readOnly != p.ReadOnly {
+		return false, volume.Exists.Errorf("the volume is already mounted on %s with read-only set to %t; unpublish it first", p.Target, readOnly)
+	}
+	return true, nil
+}
+
+// hold notes the use and takes its hold. For a mount that exists, it only puts back what is missing.
+func (e *entry) hold(p *publication, u *use, mounted bool) error {
+	d := e.st.d
+	kind, err := e.holdKind(p)
+	if err != nil {
+		return err
+	}
+	hs, err := e.holds()
+	if err != nil {
+		return err
+	}
+	defer hs.Close()
+	h := d.newHold(p.Target, kind)
+	if old, ok := d.journal.get(u.ID, u.Target); ok && mounted && !old.ended {
+		return mark(hs.Dir, old.Hold)
+	} else if ok && old.Hold != h.String() {
+		if err := hs.Unlink(old.Hold); err != nil {
+			return err
+		}
+	}
+	if p.Access == volume.SingleMountWriter && h.writes() && !mounted {
+		all, err := hs.list()
+		if err != nil {
+			return err
+		}
+		if slices.ContainsFunc(all, func(o hold) bool { return o.holder == h.holder && o.mount != h.mount && o.writes() }) {
+			return volume.Refused.Errorf("%s allows one writing mount, and this node has one; unpublish that first", e)
+		}
+	}
+	u.Hold = h.String()
+	if err := d.journal.add(*u); err != nil {
+		return err
+	}
+	if mounted {
+		return errors.Join(e.st.beatIfDue(h.holder), mark(hs.Dir, u.Hold))
+	}
+	return hs.claim(h, p.firstSeen)
+}
+
+// holdKind takes the stricter of what the job asks for and what the volume was created for. Nomad checks neither.
+func (e *entry) holdKind(p *publication) (holdKind, error) {
+	widened := p.context.Bool(keyMultiWriter)
+	switch {
+	case p.ReadOnly:
+		return reading, nil
+	case !widened && !e.allows(volume.SingleNodeWriter):
+		return "", volume.Refused.Errorf(`%s was created for reading only; mount it read-only, or allow writing with multiWriter = "true" in its context`, e)
+	case p.Access == volume.MultiNodeMultiWriter && (widened || e.allows(p.Access)):
+		return writing, nil
+	}
+	return writingOnly, nil
+}
+
+func (st *store) bind(ctx context.Context, p *publication, data tree.Dir) error {
+	if !p.ReadOnly {
+		if err := st.setOwner(data, p.context, -1); err != nil {
+			return err
+		}
+	}
+	// Nothing under this lock waits for a server, so an unpublish never does.
+	unlock, err := st.d.targets.Lock(ctx, p.path)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	if ctx.Err() != nil {
+		return ctx.Err() // the caller has been told that this failed, and may have cleaned up
+	}
+	mounted, err := mount.MakeTarget(p.path)
+	if mounted {
+		return volume.Unreachable.Errorf("another call has just mounted on %s; try again", p.Target)
+	}
+	if err != nil {
+		return err
+	}
+	if err = st.d.binder.Bind(data, p.path, st.flags, p.ReadOnly); err != nil {
+		_ = unix.Rmdir(p.path)
+	}
+	return err
+}

@@ -1,0 +1,179 @@
+package share
+
+import (
+	"context"
+	"errors"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/pannier-csi/pannier/plugin/tree"
+	"github.com/pannier-csi/pannier/plugin/volume"
+)
+
+const (
+	// erasing starts the name of a folder in trash/ that is being removed, and can no longer be restored.
+	erasing = "erasing."
+	// reclaimEvery is the longest time between two looks at a trash, to which other controllers add too.
+	reclaimEvery = 10 * time.Minute
+)
+
+var (
+	workPattern    = regexp.MustCompile(`^([0-9a-f]{16})\.([0-9a-f]{1,16})\.` + volume.TokenPattern + `$`)
+	holderPattern  = regexp.MustCompile(`^[0-9a-f]{16}$`)
+	erasingPattern = regexp.MustCompile(`^erasing\.` + volume.TokenPattern + `$`)
+)
+
+// reclaimDue starts a reclaim in each store where something has expired.
+func (d *Driver) reclaimDue() {
+	for _, m := range d.allMonitors() {
+		var due bool
+		m.locked(func() { due = !m.reclaimAt.IsZero() && time.Now().After(m.reclaimAt) && m.id != "" && m.deniedAs == "" })
+		if due {
+			d.once("reclaim "+m.label, func() { d.reclaim(m) })
+		}
+	}
+}
+
+func (d *Driver) reclaim(m *monitor) {
+	s, err := d.siteOf(m.label)
+	if m.locked(func() { m.reclaimAt = time.Time{} }); err != nil {
+		return
+	}
+	_, err = attempt(d.life, d, s, m, func(st *store) (none, error) {
+		if err := st.identify(); err != nil || st.id == "" {
+			return none{}, err
+		}
+		return none{}, errors.Join(st.reclaimWork(d.life), st.reclaimTrash(d.life), st.reclaimHeartbeats())
+	})
+	if d.life.Err() != nil {
+		return
+	}
+	if m.locked(func() { m.stuck = err }); err != nil {
+		d.Log.Warn("cannot empty the trash", "store", m.label, "error", err)
+		m.reclaimBy(time.Now().Add(d.silence()))
+	} else if s.name != "" {
+		m.reclaimBy(time.Now().Add(reclaimEvery))
+	}
+}
+
+// eachIn visits the names in one of the store's top folders, and returns the first failure after trying them all.
+func (st *store) eachIn(folder string, visit func(dir tree.Dir, name string) error) error {
+	dir, err := st.dir(folder)
+	if missing(err) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	names, first := dir.Names()
+	for _, name := range names {
+		if err := visit(dir, name); first == nil && !missing(err) {
+			first = err
+		}
+	}
+	return first
+}
+
+// reclaimTrash removes what has expired. Like all reclaiming, it passes over names that Pannier did not make.
+func (st *store) reclaimTrash(ctx context.Context) error {
+	return st.eachIn(trashDir, func(trash tree.Dir, name string) error {
+		t, ok := parseTrashed(name)
+		switch {
+		case erasingPattern.MatchString(name):
+		case !ok || t.expires.IsZero():
+			return nil
+		case time.Now().Before(t.expires):
+			st.monitor.reclaimBy(t.expires)
+			return nil
+		}
+		return st.erase(ctx, trash, name)
+	})
+}
+
+// reclaimWork removes the unfinished work of processes that have died.
+func (st *store) reclaimWork(ctx context.Context) error {
+	own := st.d.state
+	return st.eachIn(workDir, func(work tree.Dir, name string) error {
+		m := workPattern.FindStringSubmatch(name)
+		if m == nil {
+			return nil
+		}
+		process, _ := strconv.ParseInt(m[2], 16, 64)
+		if dead := m[1] == own.holder && process != own.process && !own.othersRunning(process); !dead {
+			if touched, err := modified(work, name); err != nil || time.Since(touched) < workStaleAfter {
+				st.monitor.reclaimBy(time.Now().Add(workStaleAfter))
+				return err
+			}
+		}
+		return st.erase(ctx, work, name)
+	})
+}
+
+func (st *store) reclaimHeartbeats() error {
+	return st.eachIn(nodesDir, func(nodes tree.Dir, name string) error {
+		if seen, err := modified(nodes, name); err != nil || !holderPattern.MatchString(name) || time.Since(seen) < abandonedAfter {
+			return err
+		}
+		return nodes.Unlink(name)
+	})
+}
+
+// erase removes a trashed entry or a piece of work. It renames it first, so that whoever is restoring or committing
+// it at this moment either wins the whole of it or fails.
+func (st *store) erase(ctx context.Context, parent tree.Dir, name string) error {
+	trash, err := st.folder(trashDir)
+	if err != nil {
+		return err
+	}
+	defer trash.Close()
+	if !strings.HasPrefix(name, erasing) {
+		if held, _ := st.list(trashDir + "/" + name + "/" + holdsDir); len(held) > 0 {
+			return volume.Refused.Errorf("%s/%s was mounted while it was being deleted; get it back with `pannier trash restore`", trashDir, name)
+		}
+		doomed := erasing + volume.Token()
+		if err := parent.Rename(name, trash, doomed); missing(err) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		name = doomed
+	}
+	if st.Quota != nil {
+		if err := st.releaseQuota(ctx, trash, name); err != nil {
+			return err
+		}
+	}
+	return tree.Remove(ctx, trash, name)
+}
+
+// releaseQuota removes the data and then its limit, while the record that names the project is still there.
+func (st *store) releaseQuota(ctx context.Context, parent tree.Dir, name string) error {
+	dir, err := parent.Sub(name)
+	if err != nil {
+		return nil // it is gone, or is no folder
+	}
+	e, err := st.read(volume.ID{}, dir)
+	if err != nil {
+		return err
+	}
+	defer e.close()
+	if e.damaged { // a piece of work has its entry one level down
+		names, _ := dir.Names()
+		if len(names) == 1 && tokenPattern.MatchString(names[0]) {
+			return st.releaseQuota(ctx, dir, names[0])
+		}
+	}
+	if e.Project == 0 {
+		return nil
+	}
+	if err := tree.Remove(ctx, dir, dataDir); err != nil {
+		return err
+	}
+	if err := st.Quota.Limit(st.root, e.Project, 0); !errors.Is(err, volume.Unsupported) {
+		return err
+	}
+	return nil
+}

@@ -1,0 +1,41 @@
+package share
+
+import (
+	"context"
+	"time"
+
+	"github.com/pannier-csi/pannier/plugin/volume"
+)
+
+// Released is a hold that Release has dropped, or has kept because its node is alive.
+type Released struct {
+	Name, Store string
+	Kept        bool
+	LastSeen    time.Time
+}
+
+// Release drops the holds of a node, by its node ID or its holder. Unless forced, it keeps those that are not silent,
+// so of several machines with one node ID only the dead ones lose theirs.
+func (d *Driver) Release(ctx context.Context, scope Scope, node string, force bool) ([]Released, error) {
+	return inScope(ctx, d, scope, func(st *store) (all []Released, err error) {
+		for _, shelf := range []string{volumesDir, snapshotsDir, registeredDir} {
+			err = st.each(ctx, shelf, "", func(e *entry) (bool, error) {
+				return true, e.describeHolds(func(hs holds, h hold, described volume.Hold) error {
+					if h.node != shortNode(node) && h.holder != node {
+						return nil
+					}
+					kept := !described.Silent && !force
+					all = append(all, Released{e.Name, st.label(), kept, described.LastSeen})
+					if kept {
+						return nil
+					}
+					return hs.Unlink(h.String())
+				})
+			})
+			if err != nil {
+				break
+			}
+		}
+		return all, err
+	})
+}

@@ -1,0 +1,120 @@
+package share
+
+import (
+	"context"
+	"net/url"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/pannier-csi/pannier/plugin/config"
+	"github.com/pannier-csi/pannier/plugin/volume"
+)
+
+// stage is a volume on a staging path. Nothing is mounted there, and no publish depends on it, because Nomad
+// unstages volumes that another allocation still uses.
+type stage struct {
+	id      string
+	at      time.Time
+	secrets config.Secrets // Kubernetes sends them with the stage alone
+}
+
+type stages struct {
+	mu     sync.Mutex
+	byPath map[string]stage
+}
+
+func (s *stages) get(path string) stage {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.byPath[path]
+}
+
+// Stage makes sure that the volume can be reached, and that it belongs to the namespace that asks for it.
+func (d *Driver) Stage(ctx context.Context, req volume.MountRequest) error {
+	if req.Block {
+		return d.errBlock()
+	}
+	s, err := d.subject(req.Ref, req.Flags)
+	if err != nil {
+		return err
+	}
+	// Nomad does not always unstage, so a stage that is old and that no mount came from does not keep the path.
+	if old := d.stages.get(req.Staging); old.id != "" && old.id != req.ID {
+		inUse := func(u use) bool { return u.ID == old.id && u.Staging == req.Staging && !u.ended }
+		if time.Since(old.at) < d.silence() || slices.ContainsFunc(d.journal.all(), inUse) {
+			return volume.Exists.Errorf("the staging path %s is taken by volume %s; give each volume an ID of its own in Nomad", req.Staging, old.id)
+		}
+	}
+	err = d.persist(ctx, func() error {
+		_, err := visit(ctx, d, s.site, lockName(s.id), func(st *store) (none, error) {
+			if !s.ours {
+				return none{}, st.checkRegistered(s)
+			}
+			e, err := st.entry(s.id)
+			if err != nil {
+				return none{}, err
+			}
+			defer e.close()
+			if namespace := d.Orchestrator.Namespace(req.Staging); namespace != "" && !s.context.Bool(keyAnyNamespace) {
+				return none{}, e.claimNamespace(namespace)
+			}
+			return none{}, nil
+		})
+		return err
+	})
+	if err == nil {
+		d.stages.mu.Lock()
+		defer d.stages.mu.Unlock()
+		d.stages.byPath[req.Staging] = stage{req.ID, time.Now(), config.Hide(req.Secrets)}
+	}
+	return err
+}
+
+// Unstage forgets the stage.
+func (d *Driver) Unstage(_ context.Context, id, staging string) error {
+	d.stages.mu.Lock()
+	defer d.stages.mu.Unlock()
+	if d.stages.byPath[staging].id == id {
+		delete(d.stages.byPath, staging)
+	}
+	return nil
+}
+
+// namespaceMark starts the name of the empty file that says which Nomad namespace a volume belongs to.
+const namespaceMark = "namespace."
+
+func (e *entry) namespaces() ([]string, error) {
+	names, err := e.dir.Names()
+	var namespaces []string
+	for _, name := range names {
+		if escaped, ok := strings.CutPrefix(name, namespaceMark); ok {
+			namespace, _ := url.QueryUnescape(escaped)
+			namespaces = append(namespaces, namespace)
+		}
+	}
+	return namespaces, e.deleted(err)
+}
+
+// claimNamespace gives the volume to the first namespace that mounts it. A create does not say its namespace, so
+// two that use one name may have been given the same volume.
+func (e *entry) claimNamespace(namespace string) error {
+	name := namespaceMark + url.QueryEscape(namespace)
+	owners, err := e.namespaces()
+	claiming := err == nil && len(owners) == 0
+	if claiming {
+		if err = mark(e.dir, name); err == nil {
+			owners, err = e.namespaces()
+		}
+	}
+	other := slices.IndexFunc(owners, func(owner string) bool { return owner != namespace })
+	if err != nil || other < 0 || !claiming && slices.Contains(owners, namespace) {
+		return err
+	}
+	if claiming && !strings.EqualFold(owners[other], namespace) {
+		_ = e.dir.Unlink(name)
+	}
+	return volume.Refused.Errorf(`%s belongs to the Nomad namespace %q, not %q; deregister it here and create it under another name, `+
+		`or share it on purpose with anyNamespace = "true" in its context`, e, owners[other], namespace)
+}

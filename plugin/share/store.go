@@ -1,0 +1,259 @@
+package share
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"io/fs"
+	"os"
+	"regexp"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/pannier-csi/pannier/plugin/tree"
+	"github.com/pannier-csi/pannier/plugin/volume"
+)
+
+const (
+	format = 1
+
+	// baseFolder keeps a store apart from all else on a share, whose owner may well have a "work" or a "trash".
+	baseFolder    = "pannier"
+	storeFile     = "store.json"
+	volumesDir    = "volumes"
+	snapshotsDir  = "snapshots"
+	registeredDir = "registered"
+	workDir       = "work"
+	trashDir      = "trash"
+	nodesDir      = "nodes"
+	maxRecord     = 64 << 10
+)
+
+var (
+	storeDirs    = []string{volumesDir, snapshotsDir, registeredDir, workDir, trashDir, nodesDir}
+	tokenPattern = regexp.MustCompile(`^` + volume.TokenPattern + `$`)
+)
+
+// storeRecord is store.json.
+type storeRecord struct {
+	Format int    `json:"format"`
+	ID     string `json:"id"`
+}
+
+// store is an open store. Its methods may block for as long as its server is dead, so only workers call them.
+type store struct {
+	*site
+	d        *Driver
+	monitor  *monitor
+	root     tree.Dir // the share's root, or the store's folder
+	mountKey string
+	id       string // empty if no store has been made here
+}
+
+func (d *Driver) open(ctx context.Context, s *site, m *monitor) (*store, error) {
+	st := &store{site: s, d: d, monitor: m}
+	var err error
+	if s.Remote != nil {
+		st.mountKey = d.cache.Key(s.Remote)
+		st.root, err = d.cache.Open(ctx, s.Remote)
+		return st, err
+	}
+	st.root, err = tree.Open(s.Path)
+	if errors.Is(err, fs.ErrNotExist) && s.Make {
+		if err = os.MkdirAll(s.Path, 0o755); err == nil {
+			st.root, err = tree.Open(s.Path)
+		}
+	}
+	if missing(err) {
+		return nil, volume.Refused.Errorf("%s is not a folder on node %s; make or mount it, and give it to the plugin's container if there is one", s.Path, d.NodeID)
+	}
+	return st, err
+}
+
+func (st *store) close() { st.root.Close() }
+
+// missing reports whether err says that no folder is there. A link in a folder's place is no folder.
+func missing(err error) bool { return errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) }
+
+// inBase returns the path from the root to a path in the store.
+func (st *store) inBase(path string) string {
+	if st.Remote != nil || st.mountKey != "" {
+		return baseFolder + "/" + path
+	}
+	return path
+}
+
+// dir opens a folder of the store. It does not take a network client's word that the folder is missing.
+func (st *store) dir(path string) (tree.Dir, error) {
+	dir, err := st.root.Sub(st.inBase(path))
+	if missing(err) && st.Shared {
+		return freshSub(st.root, st.inBase(path))
+	}
+	return dir, err
+}
+
+// identify reads store.json, unless it is as it was when last read.
+func (st *store) identify() error {
+	base, err := st.dir(".")
+	if missing(err) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	defer base.Close()
+	info, err := base.Stat(storeFile)
+	if missing(err) && st.Shared && base.Refresh() == nil {
+		info, err = base.Stat(storeFile)
+	}
+	if missing(err) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	stamp := fileStamp{info.Ino, info.Size, info.Mtim}
+	if st.id = st.monitor.identity(stamp); st.id != "" {
+		return nil
+	}
+	data, err := base.ReadFile(storeFile, maxRecord)
+	if err != nil || len(data) == 0 { // empty: a controller is making the store, or died doing so
+		return err
+	}
+	var record storeRecord
+	err = json.Unmarshal(data, &record)
+	if record.Format > format {
+		return volume.Refused.Errorf("its format is %d and this Pannier knows only %d; upgrade the plugin", record.Format, format)
+	}
+	if err != nil || record.Format != format || !tokenPattern.MatchString(record.ID) {
+		return volume.Refused.Errorf(`its %s is damaged; restore it as {"format":1,"id":"<the fifth field of any of its volumes' IDs>"}`, storeFile)
+	}
+	st.id = record.ID
+	st.monitor.identified(stamp, st.id)
+	return st.d.state.remember(st)
+}
+
+// expect fails unless this is the store that id was made in. Without it an empty mount point, or another node's
+// store, would pass for a store from which the volume is gone.
+func (st *store) expect(id volume.ID) error {
+	if err := st.identify(); err != nil || st.id == id.StoreID {
+		return err
+	}
+	if !st.Shared {
+		return volume.Refused.Errorf("%s %s was not made in this store on node %s; mount the store's disk, or use the plugin ID of the node that owns it (the job's `nodes` variable gives each node one)",
+			id.Noun(), id.Key, st.d.NodeID)
+	}
+	return volume.Refused.Errorf("%s is not the store that %s %s was made in: its %s is missing or another's; check that the file system is mounted and the address is right",
+		st.Address, id.Noun(), id.Key, storeFile)
+}
+
+// vanished fails if this plugin has seen a store at this place and now sees none.
+func (st *store) vanished() error {
+	if path, seen := st.d.state.seen(st.site); seen && st.id == "" && !st.Make {
+		return volume.Refused.Errorf("%s held a store and now has no %s; mount its file system, or remove %s to start a new store there", st.Address, storeFile, path)
+	}
+	return nil
+}
+
+// establish makes the store if there is none.
+func (st *store) establish() error {
+	if err := st.identify(); err != nil || st.id != "" {
+		return err
+	}
+	if err := st.vanished(); err != nil {
+		return err
+	}
+	if st.Lasting != nil {
+		if err := st.Lasting(st.root); err != nil {
+			return err
+		}
+	}
+	if st.Remote != nil {
+		if err := st.root.Mkdir(baseFolder, 0o755); err != nil && !errors.Is(err, fs.ErrExist) {
+			return err
+		}
+	}
+	base, err := st.dir(".")
+	if err != nil {
+		return err
+	}
+	defer base.Close()
+	for start := time.Now(); st.id == ""; {
+		names, err := base.Names()
+		if err != nil {
+			return err
+		}
+		taken := slices.IndexFunc(names, func(name string) bool { return slices.Contains(storeDirs, name) })
+		switch err := st.identify(); {
+		case err != nil || st.id != "":
+			return err
+		case taken >= 0:
+			return volume.Refused.Errorf("%s has a folder %q but no %s, so that folder is not Pannier's to use; give the store an empty folder",
+				st.Address, st.inBase(names[taken]), storeFile)
+		case time.Since(start) > 3*time.Second: // the controller that made the empty file has died
+			if err := base.Unlink(storeFile); err != nil {
+				return err
+			}
+			start = time.Now()
+		}
+		err = writeRecord(base, storeFile, storeRecord{format, volume.Token()}, true)
+		if errors.Is(err, fs.ErrExist) {
+			time.Sleep(20 * time.Millisecond)
+			err = nil
+		}
+		if err := errors.Join(err, st.identify()); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// folder opens one of the store's top folders, which it makes on first use.
+func (st *store) folder(name string) (tree.Dir, error) {
+	dir, err := st.dir(name)
+	if !errors.Is(err, fs.ErrNotExist) {
+		return dir, err
+	}
+	base, err := st.dir(".")
+	if err != nil {
+		return base, err
+	}
+	defer base.Close()
+	mode := uint32(0o700)
+	if name == volumesDir {
+		mode = 0o755 // each volume has a closed folder of its own
+	}
+	if err := base.Mkdir(name, mode); err != nil && !errors.Is(err, fs.ErrExist) {
+		return tree.Dir{}, err
+	}
+	return st.dir(name)
+}
+
+// list returns the names in a folder of the store, in order. A missing folder is empty.
+func (st *store) list(path string) ([]string, error) {
+	dir, err := st.dir(path)
+	if missing(err) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	defer dir.Close()
+	return sortedNames(dir)
+}
+
+func (st *store) space() (volume.Stats, bool, error) {
+	var info unix.Statfs_t
+	err := unix.Fstatfs(st.root.FD(), &info)
+	return statsOf(&info), info.Flags&unix.ST_RDONLY != 0, err
+}
+
+func statsOf(info *unix.Statfs_t) volume.Stats {
+	bytes := func(blocks uint64) int64 { return int64(blocks) * info.Frsize }
+	return volume.Stats{
+		Bytes: bytes(info.Blocks), BytesUsed: bytes(info.Blocks - info.Bfree), BytesFree: bytes(info.Bavail),
+		Inodes: int64(info.Files), InodesUsed: int64(info.Files - info.Ffree), InodesFree: int64(info.Ffree),
+	}
+}

@@ -1,0 +1,249 @@
+package share
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/pannier-csi/pannier/plugin/config"
+	"github.com/pannier-csi/pannier/plugin/volume"
+)
+
+// trashed is an entry in trash/. Its name says all that the reclaimer needs:
+// <deleted>.<expires, or retain or archive>.<volume or snapshot>.<key>.<generation>, with times in Unix milliseconds.
+type trashed struct {
+	id      volume.ID
+	deleted time.Time
+	expires time.Time // zero if never
+	policy  policy
+}
+
+var trashPattern = regexp.MustCompile(
+	`^([0-9]{1,15})\.([0-9]{1,15}|retain|archive)\.(volume|snapshot)\.(` + volume.KeyPattern + `)\.(` + volume.TokenPattern + `)$`)
+
+func (t trashed) String() string {
+	expires := strconv.FormatInt(t.expires.UnixMilli(), 10)
+	if t.expires.IsZero() {
+		expires = string(retain)
+		if t.policy == archive {
+			expires = string(archive)
+		}
+	}
+	return fmt.Sprintf("%d.%s.%s.%s.%s", t.deleted.UnixMilli(), expires, t.id.Noun(), t.id.Key, t.id.Generation)
+}
+
+func parseTrashed(name string) (trashed, bool) {
+	m := trashPattern.FindStringSubmatch(name)
+	if m == nil {
+		return trashed{}, false
+	}
+	deleted, _ := strconv.ParseInt(m[1], 10, 64)
+	t := trashed{id: volume.ID{Snapshot: m[3] == "snapshot", Key: m[4], Generation: m[5]}, deleted: time.UnixMilli(deleted), policy: policy(m[2])}
+	if expires, err := strconv.ParseInt(m[2], 10, 64); err == nil {
+		t.expires, t.policy = time.UnixMilli(expires), toTrash
+	}
+	return t, true
+}
+
+// TrashItem is a deleted volume or snapshot that can still be restored.
+type TrashItem struct {
+	ID      string    `json:"id"`
+	Name    string    `json:"name"`
+	Kind    string    `json:"kind"`
+	Store   string    `json:"store"`
+	Deleted time.Time `json:"deleted"`
+	Expires time.Time `json:"expires,omitzero"`
+
+	site   *site
+	folder trashed
+}
+
+// Scope selects the stores of an operator's command. With no store or parameters it is all that are known.
+type Scope struct {
+	// Parameters name a store or give an address, as a volume's do.
+	Parameters map[string]string
+	// Store is a store's name, or the address of an inline one.
+	Store string
+	// Known lists more stores, by the references that KnownStores returns.
+	Known   []string
+	Secrets map[string]string
+}
+
+// KnownStores returns the inline stores that the plugins have used whose state folders' paths start with prefix.
+func KnownStores(prefix string) []string {
+	var refs []string
+	entries, _ := os.ReadDir(filepath.Dir(prefix))
+	for _, entry := range entries {
+		if dir := filepath.Join(filepath.Dir(prefix), entry.Name()); strings.HasPrefix(dir, prefix) {
+			refs = append(refs, (&state{dir: dir}).inlineStores()...)
+		}
+	}
+	return refs
+}
+
+// inScope runs task in each store once. It goes on after a failure, and returns them all.
+func inScope[T any](ctx context.Context, d *Driver, scope Scope, task func(*store) ([]T, error)) ([]T, error) {
+	sites := d.sites(scope.Secrets)
+	for _, ref := range scope.Known {
+		if s, err := d.follow(ref, nil, scope.Secrets, nil); err == nil {
+			sites = append(sites, s)
+		}
+	}
+	if scope.Store != "" {
+		var labels []string
+		sites = slices.DeleteFunc(sites, func(s *site) bool {
+			labels = append(labels, s.label())
+			return !strings.EqualFold(s.label(), scope.Store)
+		})
+		if len(sites) == 0 {
+			return nil, volume.Invalid.Errorf("--store: no store %q is known from --config-path or --data-dir; %s", scope.Store, config.Suggest(scope.Store, labels))
+		}
+	}
+	if len(scope.Parameters) > 0 {
+		values, err := d.read(config.InContext, scope.Parameters)
+		if err != nil {
+			return nil, err
+		}
+		s, err := d.locate(values, scope.Secrets, nil)
+		if err != nil {
+			return nil, err
+		}
+		sites = []*site{s}
+	}
+	if len(sites) == 0 {
+		return nil, volume.Invalid.Errorf("no store is known; give --config-path, or the address with --param (%s)", d.addressNames())
+	}
+	var all []T
+	var failures []error
+	seen := map[string]bool{"": true}
+	for _, s := range sites {
+		id, err := control(ctx, d, s, "", func(st *store) (string, error) {
+			err := st.identify()
+			return st.id, err
+		})
+		if err == nil && !seen[id] {
+			var found []T
+			found, err = control(ctx, d, s, "", func(st *store) ([]T, error) {
+				if err := st.identify(); err != nil {
+					return nil, err
+				}
+				return task(st)
+			})
+			all = append(all, found...)
+		}
+		seen[id], failures = true, append(failures, err)
+	}
+	return all, errors.Join(failures...)
+}
+
+// Trash lists what can be restored, newest first. It may return items together with the errors of other stores.
+func (d *Driver) Trash(ctx context.Context, scope Scope) ([]TrashItem, error) {
+	items, err := inScope(ctx, d, scope, func(st *store) ([]TrashItem, error) {
+		names, err := st.list(trashDir)
+		var items []TrashItem
+		for _, name := range names {
+			t, ok := parseTrashed(name)
+			if !ok || t.expires.Equal(t.deleted) {
+				continue
+			}
+			t.id.StoreID, t.id.Store = st.id, st.ref
+			dir, err := st.dir(trashDir + "/" + name)
+			if missing(err) {
+				continue
+			}
+			var e *entry
+			if err == nil {
+				e, err = st.read(t.id, dir)
+			}
+			if err != nil {
+				return items, err
+			}
+			e.close()
+			st.monitor.progress()
+			items = append(items, TrashItem{e.ID, e.Name, t.id.Noun(), st.label(), t.deleted, t.expires, st.site, t})
+		}
+		return items, err
+	})
+	slices.SortFunc(items, func(a, b TrashItem) int { return cmp.Or(b.Deleted.Compare(a.Deleted), cmp.Compare(a.ID, b.ID)) })
+	return items, err
+}
+
+// PickTrash returns the one item that has word as its ID or its name.
+func PickTrash(items []TrashItem, word string) (TrashItem, error) {
+	found := slices.DeleteFunc(slices.Clone(items), func(item TrashItem) bool { return item.ID != word && item.Name != word })
+	switch len(found) {
+	case 0:
+		return TrashItem{}, volume.NotFound.Errorf("nothing in the trash has the ID or name %q; see `pannier trash list`, with the plugin's --backend, --config-path and --data-dir", word)
+	case 1:
+		return found[0], nil
+	}
+	return TrashItem{}, volume.Invalid.Errorf("%d things in the trash are named %q; give the ID from `pannier trash list` (the newest is %s)", len(found), word, found[0].ID)
+}
+
+// Restore puts an item back under its old ID. A volume that has taken its name since stays as it is.
+func (d *Driver) Restore(ctx context.Context, item TrashItem) error {
+	id := item.folder.id
+	_, err := control(ctx, d, item.site, lockName(id), func(st *store) (none, error) {
+		trash, err := st.folder(trashDir)
+		if err != nil {
+			return none{}, err
+		}
+		defer trash.Close()
+		shelf, err := st.folder(shelfOf(id.Snapshot))
+		if err != nil {
+			return none{}, err
+		}
+		defer shelf.Close()
+		folder, err := trash.Sub(item.folder.String())
+		if err != nil {
+			return none{}, gone(item, err)
+		}
+		defer folder.Close()
+		if err := errors.Join(unlessExists(folder.Mkdir(holdsDir, 0o700)), unlessExists(shelf.Mkdir(id.Key, st.keyMode(id)))); err != nil {
+			return none{}, err
+		}
+		parent, err := shelf.Sub(id.Key)
+		if err != nil {
+			return none{}, err
+		}
+		defer parent.Close()
+		return none{}, gone(item, trash.Rename(item.folder.String(), parent, id.Generation))
+	})
+	return err
+}
+
+func unlessExists(err error) error {
+	if errors.Is(err, fs.ErrExist) {
+		return nil
+	}
+	return err
+}
+
+func gone(item TrashItem, err error) error {
+	if missing(err) {
+		return volume.NotFound.Errorf("%s %q has just left the trash; see `pannier trash list`", item.Kind, item.Name)
+	}
+	return err
+}
+
+// Purge removes an item for good, and takes as long as that does.
+func (d *Driver) Purge(ctx context.Context, item TrashItem) error {
+	_, err := visit(ctx, d, item.site, "", func(st *store) (none, error) {
+		trash, err := st.folder(trashDir)
+		if err != nil {
+			return none{}, err
+		}
+		defer trash.Close()
+		return none{}, st.erase(ctx, trash, item.folder.String())
+	})
+	return err
+}

@@ -1,0 +1,166 @@
+package share
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"runtime/debug"
+	"time"
+
+	"github.com/pannier-csi/pannier/plugin/volume"
+)
+
+// workersPerStore bounds the threads that a dead server can pin.
+const workersPerStore = 16
+
+type outcome[T any] struct {
+	value T
+	err   error
+}
+
+// work runs task on one of a store's workers, under the named lock if there is one. A system call on a dead server
+// cannot be interrupted, so the caller may stop waiting, but the worker keeps its place and its lock until it ends.
+func work[T any](ctx context.Context, m *monitor, lock string, task func() (T, error)) (T, error) {
+	var zero T
+	unlock := func() {}
+	if lock != "" {
+		var err error
+		if unlock, err = m.locks.Lock(ctx, lock); err != nil {
+			return zero, noAnswer(err)
+		}
+	}
+	select {
+	case m.slots <- struct{}{}:
+	case <-ctx.Done():
+		unlock()
+		return zero, noAnswer(context.Cause(ctx))
+	}
+	m.begin()
+	done := make(chan outcome[T], 1)
+	go func() {
+		var result outcome[T]
+		defer func() {
+			if fault := recover(); fault != nil {
+				result.err = fmt.Errorf("internal fault: %v: %q", fault, debug.Stack())
+			}
+			m.end()
+			<-m.slots
+			unlock()
+			done <- result
+		}()
+		result.value, result.err = task()
+	}()
+	select {
+	case result := <-done:
+		return result.value, result.err
+	case <-ctx.Done():
+		return zero, noAnswer(context.Cause(ctx))
+	}
+}
+
+var errStalled = volume.Unreachable.Errorf("the store is unreachable: it has stopped answering; check its server or disk, and the network")
+
+func noAnswer(cause error) error {
+	if errors.Is(cause, errStalled) {
+		return cause
+	}
+	return volume.TimedOut.Errorf("the store did not answer in time; check that its server or disk is up and reachable")
+}
+
+// visit opens a store on a worker and runs task there.
+func visit[T any](ctx context.Context, d *Driver, s *site, lock string, task func(*store) (T, error)) (T, error) {
+	m := d.monitor(s.label())
+	value, err := work(ctx, m, lock, func() (T, error) { return attempt(ctx, d, s, m, task) })
+	if err == nil {
+		m.used(s)
+	}
+	return value, s.wrap(err)
+}
+
+// attempt runs task, and once more if a handle or the whole mount had gone stale.
+func attempt[T any](ctx context.Context, d *Driver, s *site, m *monitor, task func(*store) (T, error)) (value T, err error) {
+	for range 2 {
+		var st *store
+		if st, err = d.open(ctx, s, m); err != nil {
+			return value, err
+		}
+		value, err = task(st)
+		stale := err != nil && volume.KindOf(err) == volume.Unreachable
+		if stale && st.Remote != nil && st.root.Refresh() != nil {
+			d.cache.Discard(ctx, st.mountKey, st.root)
+		}
+		if st.close(); !stale {
+			break
+		}
+	}
+	return value, explain(s, err)
+}
+
+// explain adds the mend to an error that came straight from the kernel.
+func explain(s *site, err error) error {
+	if _, explained := errors.AsType[volume.Kind](err); explained || err == nil {
+		return err
+	}
+	switch kind := volume.KindOf(err); {
+	case kind == volume.Full:
+		return kind.Errorf("%w; make room, for example with `pannier trash purge`", err)
+	case kind == volume.Unreachable:
+		return kind.Errorf("the store is unreachable: %w; check its server or disk, and the network", err)
+	case kind == volume.Refused && s.Remote != nil:
+		return kind.Errorf("%w; the server must let this client write there (on NFS with root_squash, as the anonymous user)", err)
+	case kind == volume.Refused:
+		return kind.Errorf("%w; the store must be writable, and the plugin must run as root", err)
+	}
+	return err
+}
+
+// control is visit for a controller's call. Nomad queues those behind each other, so one gives up on a stalled
+// store early rather than delay the others.
+func control[T any](ctx context.Context, d *Driver, s *site, lock string, task func(*store) (T, error)) (T, error) {
+	m, patience := d.monitor(s.label()), d.stallAfter()
+	if m.stalledFor() > patience {
+		var zero T
+		return zero, s.wrap(errStalled)
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	watch := time.AfterFunc(patience/4, func() {
+		for m.stalledFor() <= patience && sleep(ctx, patience/8) {
+		}
+		cancel(errStalled)
+	})
+	defer watch.Stop()
+	return visit(ctx, d, s, lock, task)
+}
+
+// persist repeats a mount's step while it fails for a reason that may pass, since Nomad never tries again.
+func (d *Driver) persist(ctx context.Context, step func() error) error {
+	var last error
+	for pause := 20 * time.Millisecond; ; pause = min(2*pause, d.beatEvery()/4) {
+		err := step()
+		_, waiting := errors.AsType[contested](err)
+		switch kind := volume.KindOf(err); {
+		case kind == volume.TimedOut && last != nil:
+			return last // it names the cause
+		case !waiting && kind != volume.Unreachable:
+			return err
+		}
+		// Jitter parts two writers that each gave way to the other.
+		if last = err; !sleep(ctx, pause/2+rand.N(pause)) {
+			return last
+		}
+	}
+}
+
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
+// none is the result of a task that has none.
+type none struct{}
