@@ -135,7 +135,9 @@ func (n *node) watch(ctx context.Context, method string, req, reply any, conn *g
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	err := invoke(ctx, method, req, reply, conn, opts...)
-	assert.NoError(n.r, ctx.Err(), "%s never ended", method)
+	if ctx.Err() != nil {
+		n.r.Errorf("%s never ended", method)
+	}
 	n.r.checkNoSecret(method, fmt.Sprint(reply, err))
 	assert.NotContains(n.r, fmt.Sprint(err), "\n", "an error is one line")
 	return err
