@@ -27,8 +27,15 @@ func main() {
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
 	root := newRoot()
 	root.SetArgs(withDefaultCommand(os.Args[1:]))
-	if err := root.ExecuteContext(ctx); err != nil {
+	cmd, err := root.ExecuteContextC(ctx)
+	if errors.Is(err, errFindings) {
+		os.Exit(1)
+	}
+	if err != nil {
 		fmt.Fprintln(os.Stderr, "pannier:", err)
+		if cmd.Name() == doctorName {
+			os.Exit(2) // its 1 means that it found something
+		}
 		os.Exit(1)
 	}
 }
@@ -39,7 +46,7 @@ func newRoot() *cobra.Command {
 		SilenceUsage: true, SilenceErrors: true,
 	}
 	root.SetFlagErrorFunc(explainFlag)
-	root.AddCommand(newServe(), newTrash(), newRelease(), &cobra.Command{
+	root.AddCommand(newServe(), newStatus(), newDoctor(), newTrash(), newRelease(), &cobra.Command{
 		Use: "version", Short: "Print the version", Args: cobra.NoArgs,
 		Run: func(cmd *cobra.Command, _ []string) { fmt.Fprintln(cmd.OutOrStdout(), "pannier", currentVersion()) },
 	})

@@ -20,6 +20,7 @@ import (
 	"github.com/pannier-csi/pannier/plugin/server"
 	"github.com/pannier-csi/pannier/plugin/share"
 	"github.com/pannier-csi/pannier/plugin/volume"
+	"github.com/pannier-csi/pannier/plugin/web"
 )
 
 const (
@@ -30,6 +31,7 @@ const (
 
 type serveFlags struct {
 	storeFlags
+	observeFlags
 	mode, endpoint, nodeID, driverName, pluginID, logLevel string
 	logJSON                                                bool
 }
@@ -48,6 +50,7 @@ func newServe() *cobra.Command {
 	}
 	flags := cmd.Flags()
 	f.add(flags)
+	f.addObserve(flags)
 	flags.StringVar(&f.mode, "mode", modeMonolith, "monolith, controller or node: the type in the job's csi_plugin block")
 	flags.StringVar(&f.pluginID, "plugin-id", "", "the id in the job's csi_plugin block; needed under raw_exec")
 	flags.StringVar(&f.endpoint, "endpoint", "", "the Unix socket to serve on (default $CSI_ENDPOINT)")
@@ -131,9 +134,18 @@ func serve(ctx context.Context, f *serveFlags) error {
 	if f.mode != modeController {
 		opts.Node = driver
 	}
+	calls := web.NewCalls()
+	if f.httpAddr != "" {
+		opts.Observe = calls.Observe
+	}
 	grpcServer := server.New(opts)
 	driver.Start(opts.Controller != nil)
 	defer driver.Close()
+	stop, err := observe(ctx, f, calls, task, driver, live, log)
+	if err != nil {
+		return err
+	}
+	defer stop()
 	failed := make(chan error, 1)
 	go func() { failed <- grpcServer.Serve(listener) }()
 	log.Info("serving", "version", currentVersion(), "backend", b.Name, "mode", f.mode, "node", f.nodeID, "socket", socket)

@@ -1,0 +1,153 @@
+package doctor
+
+import (
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// use is a store or a live mount, with the options that decide what it needs of the host.
+type use struct {
+	name    string
+	options []string
+}
+
+// has reports whether an option starts with one of the prefixes.
+func (u use) has(prefixes ...string) bool {
+	return slices.ContainsFunc(u.options, func(option string) bool {
+		return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(strings.ToLower(strings.TrimSpace(option)), prefix) })
+	})
+}
+
+func (u use) nfs3() bool     { return u.has("vers=3", "nfsvers=3") }
+func (u use) kerberos() bool { return u.has("sec=krb5") }
+func (u use) needsStatd() bool {
+	return u.nfs3() && !u.has("nolock", "local_lock=all")
+}
+
+// packages names what provides a program on Debian and on Red Hat.
+type packages struct{ deb, rpm string }
+
+// helper is a program that the kernel calls on. Pannier itself mounts by system call, and runs none.
+type helper struct {
+	program  string
+	unit     string // set for a daemon
+	packages packages
+	needed   func(use) bool
+	purpose  string
+}
+
+// need is what a back end takes of a host. One that is not listed takes nothing.
+type need struct {
+	fileSystems []string // as the mount table names them; the first is also the module
+	helpers     []helper
+}
+
+var needs = map[string]need{
+	"nfs": {[]string{"nfs", "nfs4"}, []helper{
+		{"rpc.statd", "rpc-statd", packages{"nfs-common", "nfs-utils"}, use.needsStatd, "NFS 3 locks (or add the mount option nolock)"},
+		{"rpc.gssd", "rpc-gssd", packages{"nfs-common", "nfs-utils"}, use.kerberos, "Kerberos"},
+	}},
+	"smb": {[]string{"cifs", "smb3"}, []helper{
+		{"cifs.upcall", "", packages{"cifs-utils", "cifs-utils"}, use.kerberos, "Kerberos"},
+		{"request-key", "", packages{"keyutils", "keyutils"}, use.kerberos, "Kerberos"},
+	}},
+}
+
+func (e *examination) checkNeeds(backend string, uses []use) {
+	need, ok := needs[backend]
+	if !ok {
+		return
+	}
+	e.checkModule(backend, need.fileSystems[0])
+	// A volume's own flags are in no config, but show once it is mounted.
+	for _, m := range e.mounts {
+		if slices.Contains(need.fileSystems, m.FSType) {
+			uses = append(uses, use{"the mount of " + m.Source, strings.Split(m.VFSOptions, ",")})
+		}
+	}
+	for _, h := range need.helpers {
+		if at := slices.IndexFunc(uses, h.needed); at >= 0 {
+			e.checkHelper(h, uses[at])
+		}
+	}
+}
+
+func (e *examination) checkHelper(h helper, by use) {
+	why := ", and " + by.name + " needs it for " + h.purpose
+	start := ""
+	if h.unit != "" {
+		if e.running(h.program) {
+			return
+		}
+		if start = h.program; e.exists("/run/systemd/system") {
+			start = "systemctl start " + h.unit
+		}
+	}
+	switch {
+	case !e.installed(h.program):
+		e.find(Tool, h.program, "it is not installed"+why, strings.TrimSuffix(e.install(h.packages)+" && "+start, " && "))
+	case start != "":
+		e.find(Tool, h.program, "it is not running"+why, start)
+	}
+}
+
+func (e *examination) checkModule(backend, module string) {
+	if slices.Contains(strings.Fields(e.read("/proc/filesystems")), module) {
+		return
+	}
+	release := strings.TrimSpace(e.read("/proc/sys/kernel/osrelease"))
+	subject := "kernel module " + module
+	if !strings.Contains(e.read("/lib/modules/"+release+"/modules.dep"), "/"+module+".ko") {
+		kernel := packages{"linux-image-" + release, "kernel-modules-" + release}
+		if strings.Contains(e.read("/etc/os-release"), "ID=ubuntu") {
+			kernel.deb = "linux-modules-extra-" + release
+		}
+		e.find(Module, subject, "kernel "+release+" has no such module installed, and the "+backend+" back end needs it. "+
+			"If the kernel is not the distribution's, boot one that has it", e.install(kernel)+" && modprobe "+module)
+		return
+	}
+	// The first mount loads a module by itself, unless it is barred.
+	barred := regexp.MustCompile(`(?m)^\s*(blacklist\s+` + module + `\s*$|install\s+` + module + `\s+\S*(true|false)\b)`)
+	for _, dir := range []string{"/etc/modprobe.d", "/run/modprobe.d", "/lib/modprobe.d"} {
+		files, _ := os.ReadDir(e.path(dir))
+		for _, f := range files {
+			if path := filepath.Join(dir, f.Name()); strings.HasSuffix(path, ".conf") && barred.MatchString(e.read(path)) {
+				e.find(Module, subject, path+" keeps it from loading, and the "+backend+" back end needs it. Remove that line for the mend to outlast a boot",
+					"modprobe --ignore-install "+module)
+				return
+			}
+		}
+	}
+}
+
+func (e *examination) install(p packages) string {
+	if e.installed("dnf") && !e.installed("apt-get") {
+		return command("dnf", "install", "-y", p.rpm)
+	}
+	return command("apt-get", "install", "-y", "--reinstall", p.deb)
+}
+
+// read returns nothing for a file that is not there, which is the answer that each caller wants.
+func (e *examination) read(path string) string {
+	data, _ := os.ReadFile(e.path(path))
+	return string(data)
+}
+
+func (e *examination) exists(path string) bool {
+	_, err := os.Stat(e.path(path))
+	return err == nil
+}
+
+// installed ignores PATH, as the kernel does when it calls a helper.
+func (e *examination) installed(program string) bool {
+	return slices.ContainsFunc([]string{"/sbin", "/usr/sbin", "/usr/bin", "/bin", "/usr/local/sbin", "/usr/local/bin"},
+		func(dir string) bool { return e.exists(filepath.Join(dir, program)) })
+}
+
+func (e *examination) running(program string) bool {
+	processes, _ := os.ReadDir(e.path("/proc"))
+	return slices.ContainsFunc(processes, func(p os.DirEntry) bool { return e.read("/proc/"+p.Name()+"/comm") == program+"\n" })
+}
