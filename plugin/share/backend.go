@@ -28,8 +28,6 @@ type Backend struct {
 	Transport *regexp.Regexp
 	// OldID returns the context that another plugin's volume ID stands for, or nil.
 	OldID func(id string) map[string]string
-	// OldFolders lists where in a share other plugins keep the volume of that name.
-	OldFolders func(name string) []string
 }
 
 // Settings is all that is known about how to reach a store.

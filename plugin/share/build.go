@@ -82,7 +82,7 @@ func (st *store) pickProject(snapshot bool, m *meta) (err error) {
 		m.Project, err = st.Quota.Pick(st.root)
 	}
 	if err == nil && m.Project == 0 && m.values().Bool(keyEnforceSize) {
-		return volume.Invalid.Errorf(`key "enforceSize": the size cannot be enforced: %s, or remove enforceSize`, reason)
+		return volume.Refused.Errorf(`key "enforceSize": the size cannot be enforced: %s, or remove enforceSize`, reason)
 	}
 	return err
 }

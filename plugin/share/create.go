@@ -175,7 +175,7 @@ func (st *store) checkOldFolders(o *order) error {
 	if folder == "" {
 		return err
 	}
-	return volume.Exists.Errorf(`the share already has a folder %q, which may be another plugin's volume of this name; `+
+	return volume.Refused.Errorf(`the share already has a folder %q, which may be another plugin's volume of this name; `+
 		`to use its data add subDir = %[1]q to the parameters, or for an empty volume choose another name`, folder)
 }
 

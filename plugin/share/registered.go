@@ -43,7 +43,7 @@ func (d *Driver) subject(ref volume.Ref, flags []string) (subject, error) {
 		_, hasDefault := d.Config.Current().Stores[defaultStore]
 		if old := d.oldID(ref.ID); old != nil {
 			s.context = context.Over(old)
-		} else if s.oldName = ref.ID; !hasDefault || d.Backend.OldFolders == nil {
+		} else if s.oldName = ref.ID; !hasDefault {
 			return s, d.unknownID(ref.ID)
 		}
 	}
@@ -75,10 +75,11 @@ func (d *Driver) oldID(id string) config.Values {
 // oldFolder returns the folder in which another plugin keeps the volume of that name, if there is one.
 func (st *store) oldFolder(name string) (string, error) {
 	plain := name != "." && name != ".." && len(name) <= 255 && !strings.ContainsAny(name, "/\\\x00")
-	if st.d.Backend.OldFolders == nil || !plain || st.checkSubDir(name) != nil {
+	if !plain || st.checkSubDir(name) != nil {
 		return "", nil
 	}
-	for _, folder := range st.d.Backend.OldFolders(name) {
+	// democratic-csi keeps its volumes in v/, and the others at the top.
+	for _, folder := range []string{"v/" + name, name} {
 		dir, err := st.root.Sub(folder)
 		if err == nil {
 			dir.Close()
@@ -136,7 +137,8 @@ func (st *store) registeredEntry(p *publication) (*entry, error) {
 // deleteRegistered deletes nothing. It refuses an ID that is known to stand for data, so that nobody takes it for gone.
 func (d *Driver) deleteRegistered(ctx context.Context, ref volume.Ref) error {
 	refusal := volume.Refused.Errorf("%.200q was not created by Pannier, which deletes only its own data; use `nomad volume deregister`, and remove the folder by hand", ref.ID)
-	if d.Backend.OldID != nil && d.Backend.OldID(ref.ID) != nil {
+	// An ID that spells out an address is another plugin's, whichever back end it was sent to.
+	if strings.Contains(ref.ID, "#") || strings.Contains(ref.ID, "://") || d.oldID(ref.ID) != nil {
 		return refusal
 	}
 	s, err := d.subject(ref, nil)

@@ -142,7 +142,7 @@ func (st *store) expect(id volume.ID) error {
 		return err
 	}
 	if !st.Shared {
-		return volume.Refused.Errorf("%s %s was not made in this store on node %s; mount the store's disk, or use the plugin ID of the node that owns it (the job's `nodes` variable gives each node one)",
+		return volume.Refused.Errorf("%s %s was not made in this store on node %s; check that the store's disk is mounted, or use the plugin ID of the node that owns it (the job's `nodes` variable gives each node one)",
 			id.Noun(), id.Key, st.d.NodeID)
 	}
 	return volume.Refused.Errorf("%s is not the store that %s %s was made in: its %s is missing or another's; check that the file system is mounted and the address is right",

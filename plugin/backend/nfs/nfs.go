@@ -31,8 +31,6 @@ var Backend = share.Backend{
 	Transport: regexp.MustCompile(`^((nfs|mount)?vers=[234](\.[0-2])?|v[34](\.[0-2])?|minorversion=[0-2]|(mount)?port=[0-9]{1,5}|` +
 		`(mount)?proto=(tcp|udp|rdma)6?|tcp|udp|rdma|sec=(sys|none|krb5[ip]?)(:(sys|none|krb5[ip]?))*|xprtsec=(none|m?tls)|(no)?lock|(no)?resvport)$`),
 	OldID: oldID,
-	// democratic-csi's nfs-client keeps a volume in v/<name>; csi-driver-nfs and rocketduck's plugin in <name>.
-	OldFolders: func(name string) []string { return []string{"v/" + name, name} },
 }
 
 // oldID reads csi-driver-nfs's server#share#subDir#name#onDelete, and its earlier server/share/subDir.

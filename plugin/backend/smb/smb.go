@@ -31,8 +31,7 @@ var Backend = share.Backend{
 	Locate: locate,
 	Transport: regexp.MustCompile(`^(vers=([123](\.[0-9]{1,2}){0,2}|default)|port=[0-9]{1,5}|sec=(none|krb5i?|ntlm(v2|ssp)?i?)|cruid=[0-9]{1,10}|` +
 		`guest|seal|sign|nodfs|noserverino|mfsymlinks|sfu)$`),
-	OldID:      oldID,
-	OldFolders: func(name string) []string { return []string{"v/" + name, name} },
+	OldID: oldID,
 }
 
 func parseSource(text string) (string, error) {
