@@ -24,7 +24,7 @@ func (d *demo) tell() {
 	c.Authorize(d, pluginID)
 	d.run("nomad", "job", "run", "-detach", "-var", "binary="+d.binary, "-var", "secrets_from=nomad", "jobs/monolith.nomad.hcl")
 	c.AwaitPlugin(d, pluginID, 1, 1)
-	d.run("nomad", "plugin", "status", "-type", "csi")
+	d.run("nomad", "plugin", "status", "-verbose", "-type", "csi")
 
 	d.step("Create a volume.")
 	d.run("nomad", "volume", "create", "jobs/volumes/local-create.hcl")

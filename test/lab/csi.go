@@ -42,6 +42,13 @@ func (c *Cluster) PutSecrets(t T, jobID string, items map[string]string) {
 func (c *Cluster) AwaitPlugin(t T, id string, controllers, nodes int) {
 	t.Helper()
 	Wait(t, fmt.Sprintf("plugin %s to have %d controller(s) and %d node(s)", id, controllers, nodes), func() error {
+		// The shipped jobs name a group by its plugin ID, and restart it for ever.
+		allocs, _, _ := c.Nomad.Allocations().List(&nomad.QueryOptions{Filter: fmt.Sprintf("TaskGroup == %q", id)})
+		for _, alloc := range allocs {
+			if task := alloc.TaskStates["plugin"]; task != nil && task.Restarts > 2 {
+				return finalError{fmt.Errorf("it keeps exiting:\n%s", tail(c.Log(alloc, "stderr"), 3))}
+			}
+		}
 		plugin, _, err := c.Nomad.CSIPlugins().Info(id, nil)
 		if err == nil && (plugin.ControllersHealthy != controllers || plugin.NodesHealthy != nodes) {
 			return fmt.Errorf("it has %d and %d", plugin.ControllersHealthy, plugin.NodesHealthy)

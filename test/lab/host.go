@@ -154,7 +154,7 @@ func (h *Host) writeConfig(name, text string) (string, error) {
 
 // baseEnv passes on nothing that could point a program at a real cluster.
 func baseEnv() []string {
-	return []string{"PATH=" + os.Getenv("PATH"), "HOME=/run", "CHECKPOINT_DISABLE=1"}
+	return []string{"PATH=" + os.Getenv("PATH"), "HOME=/run", "CHECKPOINT_DISABLE=1", "NOMAD_CLI_SHOW_HINTS=0"}
 }
 
 func output(cmd *exec.Cmd) (string, error) {

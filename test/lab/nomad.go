@@ -190,6 +190,7 @@ func (n *Node) installBusybox() error {
 	}
 	_, err := output(exec.Command("sh", "-ec", `mkdir -p "$0" "$0/../etc"; cd "$0"
 printf 'root:x:0:0::/:\nnobody:x:65534:65534::/:\n' >../etc/passwd
+printf 'root:x:0:\nnogroup:x:65534:\n' >../etc/group
 cp "$(command -v busybox)" .
 for applet in sh cat cp date dd df echo grep id ls mkdir mv rm sleep stat sync tail touch wc; do ./busybox ln -s busybox $applet; done`, bin))
 	return err

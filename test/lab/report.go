@@ -6,13 +6,14 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 
 	nomad "github.com/hashicorp/nomad/api"
 )
 
-// Report describes every allocation and gives the end of each daemon's log, to explain a failure.
+// Report describes every allocation and gives each daemon's last complaints, to explain a failure.
 func (c *Cluster) Report() string {
 	if c.Nomad == nil {
 		return c.daemonLogs()
@@ -58,12 +59,14 @@ func (j *Job) describe(allocs []*nomad.AllocationListStub) string {
 	return text
 }
 
+var trouble = regexp.MustCompile(`(?im)^.*(warn|err|fail|fatal|panic|cannot|invalid|not found).*$`)
+
 func (c *Cluster) daemonLogs() string {
 	paths, _ := filepath.Glob(filepath.Join(c.Dir, "log", "*"))
 	var text strings.Builder
 	for _, path := range paths {
 		log, _ := os.ReadFile(path)
-		fmt.Fprintf(&text, "%s\n%s", filepath.Base(path), tail(string(log), 15))
+		fmt.Fprintf(&text, "%s\n%s", filepath.Base(path), tail(strings.Join(trouble.FindAllString(string(log), -1), "\n"), 10))
 	}
 	return text.String()
 }

@@ -11,8 +11,6 @@ import (
 	"testing"
 	"time"
 
-	nomad "github.com/hashicorp/nomad/api"
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/pannier-csi/pannier/test/lab"
@@ -47,12 +45,6 @@ func TestFileServers(t *testing.T) {
 	})
 }
 
-func (c *cluster) forPlugin(id string) *cluster {
-	clone := *c
-	clone.plugin = id
-	return &clone
-}
-
 // replaceUnderWriter replaces the plugin's container while a job writes, after it has called meanwhile.
 func (c *cluster) replaceUnderWriter(t *testing.T, plugin *lab.Job, volume, fileSystem string, meanwhile func()) {
 	t.Helper()
@@ -85,30 +77,6 @@ func (c *cluster) rotateSMBPassword(t *testing.T, plugin *lab.Job) {
 	c.create(t, "rotated", "mount_options {\nmount_flags = [\"vers=3.0\"]\n}")
 	require.Equal(t, "ok", c.sh(t, "rotated", "echo ok >/data/file; cat /data/file"))
 	require.NotContains(t, c.Log(plugin.Await(t, running, 1)[0], "stderr"), "odd")
-}
-
-// reloading makes a change, and waits until Nomad has signalled it to the plugin's one allocation.
-func (c *cluster) reloading(t *testing.T, plugin *lab.Job, change func()) {
-	t.Helper()
-	before := plugin.Await(t, running, 1)[0]
-	change()
-	eventually(t, func(collect *assert.CollectT) {
-		allocs, err := plugin.Allocations()
-		require.NoError(collect, err)
-		now := allocs[len(allocs)-1]
-		require.Equal(collect, before.ID, now.ID)
-		require.Zero(collect, now.TaskStates["plugin"].Restarts)
-		require.Greater(collect, lastSignal(now), lastSignal(before))
-	})
-}
-
-func lastSignal(alloc *nomad.AllocationListStub) (when int64) {
-	for _, event := range alloc.TaskStates["plugin"].Events {
-		if event.Type == nomad.TaskSignaling {
-			when = event.Time
-		}
-	}
-	return when
 }
 
 func runInGuest(t *testing.T) {

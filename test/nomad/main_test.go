@@ -6,9 +6,6 @@ package nomad_test
 import (
 	"flag"
 	"fmt"
-	"os"
-	"path/filepath"
-	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -50,7 +47,7 @@ type cluster struct {
 	*lab.Cluster
 	binary string
 	plugin string   // the plugin ID of new volumes
-	vars   []string // for every plugin job
+	vars   []string // for every plugin job; a later one overrides an earlier
 }
 
 func newCluster(t *testing.T, options lab.Options) *cluster {
@@ -58,44 +55,13 @@ func newCluster(t *testing.T, options lab.Options) *cluster {
 	t.Parallel()
 	c := &cluster{binary: sandbox.Binary(t), plugin: local}
 	c.Cluster = lab.New(t, options)
-	c.vars = []string{"binary=" + c.binary, "discovery=nomad"}
+	c.vars = []string{"binary=" + c.binary}
 	if options.Consul {
-		c.vars = []string{"binary=" + c.binary, "secrets_from=nomad", fmt.Sprintf("env={CONSUL_HTTP_ADDR=%q}", c.ConsulAddr)}
+		c.vars = append(c.vars, "secrets_from=nomad", fmt.Sprintf("env={CONSUL_HTTP_ADDR=%q}", c.ConsulAddr))
+	} else {
+		c.vars = append(c.vars, "discovery=nomad")
 	}
 	return c
-}
-
-// useDocker runs the plugin in the Dockerfile's image. Unprivileged, it gets only sys_admin.
-func (c *cluster) useDocker(t *testing.T, privileged bool) {
-	t.Helper()
-	for _, node := range c.Nodes {
-		node.BuildImage(t, c.binary)
-	}
-	c.vars = append(c.vars, "driver=docker", fmt.Sprint("privileged=", privileged))
-}
-
-// sharedStore makes a folder that all nodes see, as they would a cluster file system, and a config that names it.
-func (c *cluster) sharedStore(t *testing.T) (path, config string) {
-	t.Helper()
-	path = filepath.Join(c.Dir, "shared")
-	require.NoError(t, os.Mkdir(path, 0o755))
-	return path, fmt.Sprintf("takeoverAfter: %s\nstores:\n  default: {path: %s, shared: true}\n", takeoverAfter, path)
-}
-
-// install submits a shipped job with the shipped policies, and does not wait.
-func (c *cluster) install(t *testing.T, file string, vars ...string) *lab.Job {
-	t.Helper()
-	job := c.ParseFile(t, file, slices.Concat(c.vars, vars)...)
-	c.Authorize(t, *job.ID)
-	return c.Submit(t, job)
-}
-
-// installMonolith is install for the monolith, and waits until it is healthy on every node.
-func (c *cluster) installMonolith(t *testing.T, vars ...string) *lab.Job {
-	t.Helper()
-	job := c.install(t, monolithJob, vars...)
-	c.AwaitPlugin(t, c.plugin, len(c.Nodes), len(c.Nodes))
-	return job
 }
 
 // create makes a single-writer volume.
@@ -139,6 +105,3 @@ func eventually(t *testing.T, assertions func(t *assert.CollectT)) {
 	t.Helper()
 	require.EventuallyWithT(t, assertions, lab.Patience, 500*time.Millisecond)
 }
-
-// takeoverAfter gives a beat each second, and lets a busy machine miss eleven before a live node counts as dead.
-const takeoverAfter = 12 * time.Second

@@ -92,31 +92,3 @@ func turns(t *testing.T, log string) (allocs []string) {
 	}
 	return allocs
 }
-
-// replacePlugin updates the plugin's job so that Nomad replaces its allocation, and waits for the new one to serve.
-func (c *cluster) replacePlugin(t *testing.T, job *lab.Job) {
-	t.Helper()
-	old := job.Await(t, running, 1)[0]
-	job.TaskGroups[0].Tasks[0].SetMeta("replaces", old.ID)
-	c.Submit(t, job.Job)
-	job.Await(t, nomad.AllocClientStatusComplete, 1)
-	c.awaitServing(t, job)
-}
-
-// awaitServing waits until the plugin that Nomad knows on a lone node is the job's running allocation.
-func (c *cluster) awaitServing(t *testing.T, job *lab.Job) {
-	t.Helper()
-	alloc := job.Await(t, running, 1)[0]
-	lab.Wait(t, "allocation "+alloc.ID+" to serve", func() error {
-		plugin, _, err := c.Nomad.CSIPlugins().Info(c.plugin, nil)
-		if err != nil {
-			return err
-		}
-		for _, info := range []*nomad.CSIInfo{plugin.Controllers[alloc.NodeID], plugin.Nodes[alloc.NodeID]} {
-			if info == nil || info.AllocID != alloc.ID || !info.Healthy {
-				return fmt.Errorf("the server has %+v", info)
-			}
-		}
-		return nil
-	})
-}
