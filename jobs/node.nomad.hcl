@@ -332,12 +332,13 @@ job "pannier" {
     }
   }
 
-  # One client at a time. Mounts outlive the plugin, so running tasks notice nothing.
+  # One client at a time, with the 20 s that Nomad can take to start using a new plugin.
+  # Mounts outlive the plugin, so running tasks notice nothing.
   update {
     max_parallel     = 1
     stagger          = "30s"
     health_check     = "task_states"
-    min_healthy_time = "10s"
+    min_healthy_time = "30s"
   }
 
   dynamic "group" {

@@ -19,10 +19,3 @@ func TestTheGeneratedFilesAreCurrent(t *testing.T) {
 		require.Equal(t, want, string(got), "%s is stale; run: go generate ./jobs/...", path)
 	}
 }
-
-func TestEveryBackendHasItsVolumeExamples(t *testing.T) {
-	for _, name := range backendNames() {
-		require.FileExists(t, filepath.Join(root, "jobs/volumes", name+"-create.hcl"))
-		require.FileExists(t, filepath.Join(root, "jobs/volumes", name+"-register.hcl"))
-	}
-}

@@ -12,18 +12,20 @@ import (
 	nomad "github.com/hashicorp/nomad/api"
 	"github.com/stretchr/testify/require"
 
+	"github.com/pannier-csi/pannier/plugin/backend"
 	"github.com/pannier-csi/pannier/plugin/config"
 	"github.com/pannier-csi/pannier/test/lab"
 )
 
 var passwords = []string{
-	awkward, "no", "0750", "~", " edges ", "a,b=c", "#a", "ends in a newline\n\n", "nul\x00", "\u009f\uffff", "e\u0301",
+	awkward + "end", "no", "0750", "~", " edges ", "a,b=c", "#a", "\n\nstarts with line ends", "\x01\x1b", "\u009f\uffff", "e\u0301",
 }
 
 // secretItems gives each password a store of its own, beside a login for the default store and the two tokens.
 func secretItems() map[string]string {
 	items := map[string]string{"username": "DOMAIN\\user", "password": "plain", "consul_token": "for consul", "http_token": "for http"}
 	for i, password := range passwords {
+		items[fmt.Sprintf("my_nas-%d_username", i)] = "user"
 		items[fmt.Sprintf("my_nas-%d_password", i)] = password
 	}
 	return items
@@ -53,22 +55,28 @@ func requireFilesIntact(t *testing.T, dir string) {
 	for name, want := range map[string]string{"config.yaml": awkward, "consul-token": "for consul", "http-token": "for http"} {
 		require.Equal(t, want, string(readFile(t, filepath.Join(dir, name))), name)
 	}
-	stores := "stores:\n  default:\n"
+	stores := "stores:\n  default: {source: //nas/apps}\n"
 	for i := range passwords {
-		stores += fmt.Sprintf("  my_nas-%d:\n", i)
+		stores += fmt.Sprintf("  my_nas-%d: {source: //nas/apps}\n", i)
 	}
-	username, password := &config.Key{Name: "username", Places: config.InSecrets}, &config.Key{Name: "password", Places: config.InSecrets}
+	got := loadConfig(t, "smb", stores, filepath.Join(dir, "secrets.yaml")).Stores
+	require.Equal(t, "DOMAIN\\user", got["default"].Secrets["username"].Reveal())
+	require.Equal(t, "plain", got["default"].Secrets["password"].Reveal())
+	for i, want := range passwords {
+		require.Equal(t, want, got[fmt.Sprint("my_nas-", i)].Secrets["password"].Reveal())
+	}
+}
+
+// loadConfig reads a config as the plugin does when it starts.
+func loadConfig(t *testing.T, name, text, secretsPath string) *config.Config {
+	b, err := backend.Find(name)
+	require.NoError(t, err)
 	live, err := config.Load(config.Source{
-		ConfigPath: tempFile(t, "config.yaml", []byte(stores)), SecretsPath: filepath.Join(dir, "secrets.yaml"),
-		Keys: config.Keys{username, password}, Complete: func(*config.Config) error { return nil },
+		ConfigPath: tempFile(t, "config.yaml", []byte(text)), SecretsPath: secretsPath, Keys: b.AllKeys(),
+		Complete: func(c *config.Config) error { return b.Complete(c, t.TempDir()) },
 	})
 	require.NoError(t, err)
-	got := live.Current().Stores
-	require.Equal(t, "DOMAIN\\user", got["default"].Secrets.Reveal(username))
-	require.Equal(t, "plain", got["default"].Secrets.Reveal(password))
-	for i, want := range passwords {
-		require.Equal(t, want, got[fmt.Sprint("my_nas-", i)].Secrets.Reveal(password))
-	}
+	return live.Current()
 }
 
 func TestAnyConfigAndPasswordSurviveAVariableAndNomadVariables(t *testing.T) {

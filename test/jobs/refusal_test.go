@@ -18,7 +18,7 @@ func requireComplaint(t *testing.T, err error, want string) {
 
 func TestEveryFormRefusesAWrongValueInTheSameWords(t *testing.T) {
 	t.Parallel()
-	c := newServer(t)
+	c := sharedServer(t)
 	one := func(b Backend) Settings { return Settings{Backends: []Backend{b}} }
 	for want, s := range map[string]Settings{
 		"backend must be local, nfs or smb":                  one(Backend{Backend: "ceph"}),
@@ -87,7 +87,7 @@ func TestPackAndLevantRefuseAMissingOrMisshapenValueAtRenderTime(t *testing.T) {
 
 func TestNoFormSplitsAnUnsharedStoreFromItsController(t *testing.T) {
 	t.Parallel()
-	c := newServer(t)
+	c := sharedServer(t)
 	for _, form := range Forms {
 		_, err := tryRender(t, c, form, Settings{Split: true, Backends: []Backend{{Backend: "local", Nodes: []string{"a"}}}})
 		requireComplaint(t, err, "Remove nodes, or run the monolith")

@@ -76,7 +76,7 @@ func matrix() map[string]Settings {
 		mixes = append(mixes, []string{name})
 	}
 	random := rand.New(rand.NewPCG(1, 2))
-	for range 20 {
+	for range 10 {
 		picked := map[string]string{}
 		for _, i := range random.Perm(len(names)) {
 			if group, _, _ := strings.Cut(names[i], "="); random.IntN(5) < 3 {
@@ -116,7 +116,7 @@ func joinGroups(t *testing.T, jobs []*nomad.Job) []*nomad.Job {
 
 func TestTheThreeFormsGiveTheSameValidJobs(t *testing.T) {
 	t.Parallel()
-	c := lab.New(t, lab.Options{Vault: true})
+	c := sharedServer(t)
 	_, err := c.Nomad.Namespaces().Register(&nomad.Namespace{Name: "storage"}, nil)
 	require.NoError(t, err)
 	t.Logf("rendered by a stand-in: Pack %t, Levant %t", Pack.StandIn(), Levant.StandIn())

@@ -3,6 +3,7 @@
 package jobs
 
 import (
+	"strings"
 	"testing"
 
 	nomad "github.com/hashicorp/nomad/api"
@@ -14,7 +15,7 @@ import (
 // The forms are equal, so one of them is enough for each of these.
 func TestTheJobsHaveTheShapeThatWasAskedFor(t *testing.T) {
 	t.Parallel()
-	c := newServer(t)
+	c := sharedServer(t)
 	all := []Backend{{Backend: "local", HostPaths: []string{"/mnt/big"}}, {Backend: "nfs"}, {Backend: "smb"}}
 
 	t.Run("the defaults need only the binary", func(t *testing.T) {
@@ -90,6 +91,11 @@ func TestTheJobsHaveTheShapeThatWasAskedFor(t *testing.T) {
 			jobs := mustParse(t, c, pack.jobs...)
 			require.Len(t, jobs[0].TaskGroups, 2)
 			require.Equal(t, jobs, mustParse(t, c, levant...))
+			for _, group := range jobs[0].TaskGroups {
+				if files := group.Tasks[0].Templates; len(files) > 0 {
+					require.Contains(t, loadConfig(t, strings.TrimPrefix(*group.Name, "pannier-"), *files[0].EmbeddedTmpl, "").Stores, "default")
+				}
+			}
 		})
 	}
 }
