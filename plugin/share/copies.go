@@ -1,6 +1,7 @@
 package share
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -24,6 +25,7 @@ const (
 type job struct {
 	about    volume.Copy
 	progress tree.Progress
+	snapshot volume.ID
 	cancel   context.CancelFunc
 	done     chan struct{}
 	// These are set before done is closed.
@@ -31,6 +33,9 @@ type job struct {
 	err   error
 	ended time.Time
 }
+
+// fills returns the entry that gets the build's data. A snapshot's was recorded before its copy began.
+func (j *job) fills(b *build) volume.ID { return cmp.Or(j.snapshot, b.id) }
 
 func (j *job) finished() bool {
 	select {
@@ -146,6 +151,9 @@ func (d *Driver) copyFrom(ctx context.Context, j *job, id volume.ID, from, to *s
 			return "", err
 		}
 		defer source.close()
+		if err := source.checkSynced(); err != nil {
+			return "", err
+		}
 		release, err := source.holdForCopy(ctx)
 		if err != nil {
 			return "", err
@@ -175,6 +183,9 @@ func (d *Driver) copyFrom(ctx context.Context, j *job, id volume.ID, from, to *s
 		if err := b.copyIn(ctx, j, data); err != nil {
 			return "", err
 		}
+		if err := target.markUnsynced(b.work, j.fills(b)); err != nil {
+			return "", err
+		}
 		return b.ID, finish(b)
 	})
 	return made, to.wrap(err)
@@ -184,7 +195,8 @@ func (e *entry) holdForCopy(ctx context.Context) (release func(), err error) {
 	d := e.st.d
 	target := "copy " + volume.Token()
 	h := d.newHold(target, copying)
-	u := use{ID: e.id.String(), Target: target, Copy: true, Hold: h.String(), Store: e.st.label(), Mounts: e.st.mountKeys()}
+	u := e.st.newUse(e.id.String(), target)
+	u.Copy, u.Hold = true, h.String()
 	hs, err := e.holds()
 	if err != nil {
 		return nil, err
@@ -203,13 +215,6 @@ func (e *entry) holdForCopy(ctx context.Context) (release func(), err error) {
 		return nil, err
 	}
 	return release, nil
-}
-
-func (st *store) mountKeys() []string {
-	if st.mountKey == "" {
-		return nil
-	}
-	return []string{st.mountKey}
 }
 
 func (b *build) copyIn(ctx context.Context, j *job, source tree.Dir) error {

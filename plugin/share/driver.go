@@ -117,10 +117,14 @@ func (d *Driver) once(name string, chore func()) {
 	}
 }
 
-// Close ends the background work, and gives running copies a moment to drop their holds. It unmounts nothing.
+// Close ends the background work, gives running copies a moment to drop their holds, and writes finished ones to
+// disk. It unmounts nothing.
 func (d *Driver) Close() {
 	d.close()
 	d.copies.waitAll(2 * time.Second)
+	ctx, cancel := context.WithTimeout(context.Background(), d.stallAfter())
+	defer cancel()
+	d.syncAll(ctx)
 }
 
 // Unmount drops the cached mounts that are not in use, for a command that is about to exit.

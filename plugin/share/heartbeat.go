@@ -1,11 +1,13 @@
 package share
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
 
 	"github.com/pannier-csi/pannier/plugin/mount"
+	"github.com/pannier-csi/pannier/plugin/tree"
 	"github.com/pannier-csi/pannier/plugin/volume"
 )
 
@@ -40,19 +42,19 @@ func (st *store) beat(holder string) error {
 // beat writes one heartbeat to each store in which this plugin has holds. It takes no worker, so no load delays it.
 func (d *Driver) beat() {
 	type heart struct{ store, holder string }
-	ways := map[heart]map[string]use{} // one use for each cached mount that leads there
+	ways := map[heart]map[string]use{} // one use for each way that leads there
 	for _, u := range d.journal.all() {
 		if h, ok := parseHold(u.Hold); ok && !u.ended {
 			key := heart{u.Store, h.holder}
 			if ways[key] == nil {
 				ways[key] = map[string]use{}
 			}
-			ways[key][u.controlMount()] = u
+			ways[key][u.way()] = u
 		}
 	}
 	for key, uses := range ways {
-		for mountKey, u := range uses {
-			d.once("beat "+key.store+key.holder+mountKey, func() {
+		for way, u := range uses {
+			d.once("beat "+key.store+key.holder+way, func() {
 				if err := d.revisit(d.life, u, func(st *store, _ volume.ID) error { return st.beat(key.holder) }); err != nil {
 					d.Log.Warn("cannot write the heartbeat, so other nodes may take over this node's volumes", "store", key.store, "error", err)
 				}
@@ -61,15 +63,8 @@ func (d *Driver) beat() {
 	}
 }
 
-func (u use) controlMount() string {
-	if len(u.Mounts) == 0 {
-		return ""
-	}
-	return u.Mounts[0]
-}
-
-// revisit runs task in the store of a use: over the mount that it was made through, whose credentials this process
-// may never have seen, or else as its ID leads.
+// revisit runs task in the store of a use: the way that it was made, which a reload may since have changed and whose
+// credentials this process may never have seen, or else as its ID leads.
 func (d *Driver) revisit(ctx context.Context, u use, task func(*store, volume.ID) error) error {
 	id, err := u.entry()
 	if err != nil {
@@ -82,13 +77,10 @@ func (d *Driver) revisit(ctx context.Context, u use, task func(*store, volume.ID
 		}
 		return none{}, task(st, id)
 	}
-	if key := u.controlMount(); key != "" {
-		if root, ok := d.cache.Find(key); ok {
-			st := &store{site: &site{Location: Location{Address: u.Store, Shared: true}}, d: d, monitor: m, root: root, mountKey: key}
-			_, err := run(st)
-			if st.close(); err == nil {
-				return nil
-			}
+	if st, ok := d.reopen(u, m); ok {
+		_, err := run(st)
+		if st.close(); err == nil {
+			return nil
 		}
 	}
 	s, err := d.follow(id.Store, nil, nil, nil)
@@ -101,6 +93,18 @@ func (d *Driver) revisit(ctx context.Context, u use, task func(*store, volume.ID
 	}
 	_, err = attempt(ctx, d, s, m, run)
 	return err
+}
+
+func (d *Driver) reopen(u use, m *monitor) (st *store, ok bool) {
+	st = &store{site: &site{Location: Location{Address: cmp.Or(u.Path, u.Store), Shared: true}}, d: d, monitor: m}
+	if u.Path == "" {
+		st.mountKey = u.way()
+		st.root, ok = d.cache.Find(st.mountKey)
+		return st, ok
+	}
+	var err error
+	st.root, err = tree.Open(u.Path)
+	return st, err == nil
 }
 
 // over reports whether the mount or the copy is gone. The caller has the volume's lock, so no publish is half done.

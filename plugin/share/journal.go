@@ -24,11 +24,28 @@ type use struct {
 	Hold     string   `json:"hold,omitempty"`
 	Entry    string   `json:"entry,omitempty"` // the ID of the entry that has the hold, if it is not ID
 	Store    string   `json:"store"`           // its label
+	Path     string   `json:"path,omitempty"`  // its folder, if it needs no mount
 	Mounts   []string `json:"mounts,omitempty"`
 	Process  int64    `json:"process"`
 	// ended says that the mount or the copy is gone, and only the hold is left to drop.
 	ended bool
 	noted time.Time
+}
+
+func (st *store) newUse(id, target string) use {
+	u := use{ID: id, Target: target, Store: st.label(), Path: st.Path}
+	if st.mountKey != "" {
+		u.Mounts = []string{st.mountKey}
+	}
+	return u
+}
+
+// way names the folder or the cached mount through which the hold was taken.
+func (u use) way() string {
+	if len(u.Mounts) == 0 {
+		return u.Path
+	}
+	return u.Mounts[0]
 }
 
 func (u use) entry() (volume.ID, error) { return volume.ParseID(cmp.Or(u.Entry, u.ID)) }

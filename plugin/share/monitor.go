@@ -23,6 +23,7 @@ type monitor struct {
 	asked    time.Time
 	lastSite *site // the last way in that worked
 	lastUsed time.Time
+	unsynced *site // set once a copy has been made that had to be synced
 	stamp    fileStamp
 	id       string
 	beats    map[string]time.Time // our own, by holder

@@ -51,7 +51,8 @@ func (d *Driver) Publish(ctx context.Context, req volume.MountRequest) error {
 }
 
 func (st *store) publish(ctx context.Context, p *publication) error {
-	u := use{ID: p.Ref.ID, Target: p.Target, Staging: p.Staging, ReadOnly: p.ReadOnly, Store: st.label(), Mounts: st.mountKeys()}
+	u := st.newUse(p.Ref.ID, p.Target)
+	u.Staging, u.ReadOnly = p.Staging, p.ReadOnly
 	e, data, err := st.openToMount(ctx, p, &u)
 	if err != nil {
 		return err
@@ -107,6 +108,9 @@ func (st *store) openToMount(ctx context.Context, p *publication, u *use) (e *en
 
 // dataToMount opens the volume's folder. Where owners are mount options, it does so on a mount with the volume's.
 func (e *entry) dataToMount(ctx context.Context, p *publication, u *use) (tree.Dir, error) {
+	if err := e.checkSynced(); err != nil {
+		return tree.Dir{}, err
+	}
 	if !e.st.NoOwners {
 		return e.data()
 	}

@@ -45,7 +45,7 @@ func (d *Driver) reclaim(m *monitor) {
 		if err := st.identify(); err != nil || st.id == "" {
 			return none{}, err
 		}
-		return none{}, errors.Join(st.reclaimWork(d.life), st.reclaimTrash(d.life), st.reclaimHeartbeats())
+		return none{}, errors.Join(st.syncCopies(), st.reclaimWork(d.life), st.reclaimTrash(d.life), st.reclaimHeartbeats())
 	})
 	if d.life.Err() != nil {
 		return

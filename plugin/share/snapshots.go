@@ -94,6 +94,7 @@ func (st *store) recordSnapshot(ctx context.Context, source volume.ID, m meta) (
 }
 
 func (d *Driver) copySnapshot(ctx context.Context, j *job, s *site, source, id volume.ID) error {
+	j.snapshot = id
 	_, err := d.copyFrom(ctx, j, source, s, s,
 		func(st *store, _ *entry) (*build, error) { return st.begin(true, meta{Name: j.about.Name}) },
 		func(b *build) error {

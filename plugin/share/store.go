@@ -62,6 +62,9 @@ func (d *Driver) open(ctx context.Context, s *site, m *monitor) (*store, error) 
 	}
 	st.root, err = tree.Open(s.Path)
 	if errors.Is(err, fs.ErrNotExist) && s.Make {
+		// Only a folder that is there and empty can be a mount point with nothing on it.
+		note, _ := d.state.seen(s)
+		_ = os.Remove(note)
 		if err = os.MkdirAll(s.Path, 0o755); err == nil {
 			st.root, err = tree.Open(s.Path)
 		}
@@ -151,7 +154,7 @@ func (st *store) expect(id volume.ID) error {
 
 // vanished fails if this plugin has seen a store at this place and now sees none.
 func (st *store) vanished() error {
-	if path, seen := st.d.state.seen(st.site); seen && st.id == "" && !st.Make {
+	if path, seen := st.d.state.seen(st.site); seen && st.id == "" {
 		return volume.Refused.Errorf("%s held a store and now has no %s; mount its file system, or remove %s to start a new store there", st.Address, storeFile, path)
 	}
 	return nil
