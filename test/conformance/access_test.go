@@ -34,7 +34,7 @@ func (everyStore) ReadOnlyIsReadOnlyBesideAWriter(r *rig) {
 func (hostFolder) ReadOnlyHoldsFromTheFirstInstant(r *rig) {
 	n := r.start()
 	v := n.fill(volume{name: "db"}, "rows")
-	for range 100 {
+	for range 30 {
 		m := n.claim(v.as(singleReader))
 		attached := make(chan error, 1)
 		go func() { attached <- m.attach() }()

@@ -236,7 +236,7 @@ func (n *node) claim(v volume) *mount {
 }
 
 func (m *mount) stage() error {
-	if err := os.MkdirAll(m.staging, 0o700); err != nil {
+	if err := os.MkdirAll(m.staging, 0o755); err != nil {
 		return err
 	}
 	_, err := m.n.NodeStageVolume(ctx, &csi.NodeStageVolumeRequest{

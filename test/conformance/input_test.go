@@ -95,12 +95,12 @@ func (program) BadRequestsAreNamedWithTheirMend(r *rig) {
 		{settings{"keepFor": "soon"}, []string{"keepFor", "24h"}},
 		{settings{"path": r.newDir(r.dir)}, []string{"path", "config"}},
 		{settings{"multiWriter": "true"}, []string{"multiWriter", "context"}},
-		{settings{"subDir": strings.Repeat("x", mebibyte)}, []string{"subDir", "limit"}},
+		{settings{"subDir": strings.Repeat("x", 100_000)}, []string{"subDir", "limit"}},
 	} {
 		r.refused(n.createError(volume{name: "db", params: c.params}), codes.InvalidArgument, c.words...)
 	}
 	r.refused(n.createError(volume{}), codes.InvalidArgument, "name")
-	r.refused(n.createError(volume{name: strings.Repeat("x", mebibyte)}), codes.InvalidArgument, "name", "limit")
+	r.refused(n.createError(volume{name: strings.Repeat("x", 100_000)}), codes.InvalidArgument, "name", "limit")
 	block := volume{name: "db"}.request()
 	block.VolumeCapabilities[0].AccessType = &csi.VolumeCapability_Block{Block: &csi.VolumeCapability_BlockVolume{}}
 	_, err := n.CreateVolume(ctx, block)

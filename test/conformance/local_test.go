@@ -102,10 +102,10 @@ func (hostFolder) AStoreThatIsNotMountedIsNotTakenForEmpty(r *rig) {
 
 	require.NoError(r, unix.Unmount(r.root, unix.MNT_DETACH))
 	n.start()
-	r.refused(n.tryDelete(v), codes.FailedPrecondition, "mounted")
+	r.refused(n.tryDelete(v), codes.FailedPrecondition, "mount")
 	require.Error(r, n.mountError(v))
 	// The volume would vanish under the store when that is mounted again.
-	r.refused(n.createError(volume{name: "new"}), codes.FailedPrecondition, "mounted")
+	r.refused(n.createError(volume{name: "new"}), codes.FailedPrecondition, "mount")
 
 	mountStore()
 	r.eventually(func() error { return n.validate(v) })

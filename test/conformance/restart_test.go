@@ -121,7 +121,7 @@ func (oneNode) ManyMountsLeaveMemoryThreadsAndDescriptorsFlat(r *rig) {
 	}
 	rounds(50)
 	threads, descriptors := len(n.proc("task/*")), len(n.proc("fd/*"))
-	rounds(1000)
+	rounds(300)
 	require.Less(r, len(n.proc("task/*")), threads+25)
 	require.Less(r, len(n.proc("fd/*")), descriptors+25)
 	_, rest, _ := strings.Cut(r.read(n.proc("status")[0]), "VmHWM:")

@@ -41,6 +41,10 @@ type rig struct {
 
 func withRig(t *testing.T, b backend, test func(*rig)) {
 	r := &rig{T: t, backend: b, dir: sandbox.TempDir(t), top: settings{}}
+	if b.emulated {
+		// An emulated server that shares one processor with its clients can be slow enough to pass for stalled.
+		r.top["callTimeout"] = "8m"
+	}
 	r.store = b.newStore(r)
 	r.named = map[string]*store{"default": &r.store}
 	defer func() {

@@ -123,9 +123,8 @@ func (fileServer) RegisteredFoldersMountWithNoControllerAndAreNeverDeleted(r *ri
 	controller := r.start("--mode", "controller")
 	require.NoError(r, controller.validate(photos))
 	require.Error(r, controller.validate(absent))
-	for _, id := range []string{"nas", "photos"} {
-		controller.delete(volume{id: id, secrets: r.login})
-	}
+	controller.delete(volume{id: "nas", secrets: r.login})
+	r.refused(controller.tryDelete(volume{id: "photos", secrets: r.login}), codes.FailedPrecondition, "deregister")
 	require.Equal(r, "cat", r.read(filepath.Join(r.root, "photos", "cat")))
 }
 

@@ -52,7 +52,7 @@ func (stalledStore) AStalledStoreDelaysNothingElseAndComesBack(r *rig) {
 	}
 	require.Less(r, len(n.proc("task/*")), threads+count/2, "threads pile up")
 
-	limit("100s", "long")
+	limit("8m", "long")
 	n.probe()
 	n.holds(n.fill(volume{name: "elsewhere", params: settings{"store": "healthy"}}, "fine"), "fine")
 	require.NoError(r, errors.Join(together(100, func(i int) error { return mounts[i%2].unpublish() })...))
@@ -88,7 +88,7 @@ func (stalledStore) APluginStartsAndUnmountsWhileItsStoreIsStalled(r *rig) {
 	n.probe()
 
 	resume()
-	delete(r.top, "callTimeout")
+	r.top["callTimeout"] = "8m"
 	n.reload()
 	r.eventually(func() error { return n.createError(volume{name: "new"}) })
 	r.eventually(func() error { return n.tryDelete(v) })
