@@ -51,7 +51,7 @@ func (d *Driver) Publish(ctx context.Context, req volume.MountRequest) error {
 }
 
 func (st *store) publish(ctx context.Context, p *publication) error {
-	u := st.newUse(p.Ref.ID, p.Target)
+	u := st.newUse(p.ID, p.Target)
 	u.Staging, u.ReadOnly = p.Staging, p.ReadOnly
 	e, data, err := st.openToMount(ctx, p, &u)
 	if err != nil {
@@ -151,7 +151,7 @@ func (d *Driver) published(ctx context.Context, p *publication, data tree.Dir) (
 		return false, err
 	}
 	// A rotated secret leads to the same folder on another device, which only the journal can vouch for.
-	_, noted := d.journal.get(p.Ref.ID, p.Target)
+	_, noted := d.journal.get(p.ID, p.Target)
 	if there.Ino != want.Ino || there.Dev != want.Dev && !noted {
 		return false, volume.Exists.Errorf("something else is mounted on %s; unmount it first", p.Target)
 	}

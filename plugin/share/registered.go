@@ -123,7 +123,7 @@ func (st *store) registeredEntry(p *publication) (*entry, error) {
 		_, err = st.makeOutside(holds)
 	}
 	if volume.KindOf(err) == volume.Refused {
-		st.d.Log.Warn("cannot keep other nodes from writing to a registered folder", "volume", p.Ref.ID, "error", err)
+		st.d.Log.Warn("cannot keep other nodes from writing to a registered folder", "volume", p.ID, "error", err)
 		return nil, nil
 	}
 	if err != nil {
@@ -131,7 +131,7 @@ func (st *store) registeredEntry(p *publication) (*entry, error) {
 	}
 	id.StoreID, id.Store = st.id, st.ref
 	dir, err := st.dir(lockName(id) + "/" + id.Generation)
-	return &entry{meta: meta{ID: p.Ref.ID, Name: p.Ref.ID}, id: id, st: st, dir: dir}, err
+	return &entry{meta: meta{ID: p.ID, Name: p.ID}, id: id, st: st, dir: dir}, err
 }
 
 // deleteRegistered deletes nothing. It refuses an ID that is known to stand for data, so that nobody takes it for gone.

@@ -126,7 +126,8 @@ func control[T any](ctx context.Context, d *Driver, s *site, lock string, task f
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	watch := time.AfterFunc(patience/4, func() {
-		for m.stalledFor() <= patience && sleep(ctx, patience/8) {
+		for ctx.Err() == nil && m.stalledFor() <= patience {
+			sleep(ctx, patience/8)
 		}
 		cancel(errStalled)
 	})

@@ -8,9 +8,11 @@ import (
 )
 
 // Kind says what went wrong, in terms that a caller can act on. errors.Is matches an error against its kind.
-type Kind string
+type Kind string //nolint:errname // a kind is a class of errors, and reads as one: volume.NotFound
 
 // The kinds of error.
+//
+//nolint:errname // as for Kind
 const (
 	Internal    Kind = "internal"
 	Invalid     Kind = "invalid"      // the request is wrong, and repeating it will not help
