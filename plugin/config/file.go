@@ -2,6 +2,7 @@ package config
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -69,9 +70,9 @@ func decode(data []byte, place Place) (*yaml.Node, error) {
 		case err != nil:
 			cause := strings.TrimPrefix(err.Error(), "yaml: ")
 			if place == InSecrets {
-				cause = lineInError.FindString(cause) // the rest may quote a password
+				cause = cmp.Or(lineInError.FindString(cause), "line 1, or an alias") // the rest may quote a password
 			}
-			return nil, fmt.Errorf("not valid YAML (%s); indent with spaces, and quote values that hold punctuation", cause)
+			return nil, fmt.Errorf("not valid YAML (%s); indent with spaces, remove tabs, no-break spaces and code fences, and quote values that hold punctuation", cause)
 		case isEmpty(node.Content[0]):
 		case root != nil:
 			return nil, fmt.Errorf("line %d: a second YAML document begins; remove the `---`", node.Line)

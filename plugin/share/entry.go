@@ -67,10 +67,21 @@ func (e *entry) String() string { return e.id.Noun() + ` "` + e.Name + `"` }
 
 // entry opens the volume or snapshot of that ID.
 func (st *store) entry(id volume.ID) (*entry, error) {
+	return st.openEntry(id, st.retrying)
+}
+
+// freshEntry is entry for a call that changes nothing, and so would not notice that another node has deleted it.
+func (st *store) freshEntry(id volume.ID) (*entry, error) { return st.openEntry(id, st.Shared) }
+
+func (st *store) openEntry(id volume.ID, fresh bool) (*entry, error) {
 	if err := st.expect(id); err != nil {
 		return nil, err
 	}
-	dir, err := st.dir(lockName(id) + "/" + id.Generation)
+	open := st.sub
+	if fresh {
+		open = freshSub
+	}
+	dir, err := open(st.root, st.inBase(lockName(id)+"/"+id.Generation))
 	if missing(err) {
 		return nil, notFound(id)
 	}
@@ -78,16 +89,6 @@ func (st *store) entry(id volume.ID) (*entry, error) {
 		return nil, err
 	}
 	return st.read(id, dir)
-}
-
-// freshEntry is entry for a call that changes nothing, and so would not notice that another node has deleted it.
-func (st *store) freshEntry(id volume.ID) (*entry, error) {
-	if st.Shared {
-		if dir, err := freshSub(st.root, st.inBase(lockName(id)+"/"+id.Generation)); err == nil {
-			dir.Close()
-		}
-	}
-	return st.entry(id)
 }
 
 func notFound(id volume.ID) error {
@@ -141,10 +142,9 @@ func (st *store) named(snapshot bool, name string) (*entry, error) {
 	if missing(err) {
 		return nil, nil
 	}
-	if err != nil {
-		return nil, err
+	if err == nil {
+		dir.Close()
 	}
-	dir.Close()
 	return st.namedFresh(snapshot, key)
 }
 
@@ -197,10 +197,7 @@ func (e *entry) data() (tree.Dir, error) {
 	if e.Parameters.Has(KeySubDir) {
 		return e.st.outside(e.Parameters.Text(KeySubDir))
 	}
-	dir, err := e.dir.Sub(dataDir)
-	if missing(err) && e.st.Shared {
-		dir, err = freshSub(e.dir, dataDir)
-	}
+	dir, err := e.st.sub(e.dir, dataDir)
 	if missing(err) && !e.id.Snapshot {
 		return dir, volume.Refused.Errorf("the folder %s of %s is missing or is a link; put the folder back", e.dir.Path()+"/"+dataDir, e)
 	}

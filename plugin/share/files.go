@@ -15,16 +15,38 @@ import (
 
 // freshSub is Sub with each step checked against the server, for when another node may just have changed the path.
 func freshSub(dir tree.Dir, path string) (tree.Dir, error) {
-	if err := dir.Refresh(); err != nil {
-		return tree.Dir{}, err
+	for range 3 {
+		if err := dir.Refresh(); err != nil {
+			return tree.Dir{}, err
+		}
+		if sub, err := freshStep(dir, path); !errors.Is(err, unix.ESTALE) {
+			return sub, err
+		}
 	}
+	// dir itself answers, so what stays stale below it is a folder that another node has removed.
+	return tree.Dir{}, &fs.PathError{Op: "open", Path: dir.Path() + "/" + path, Err: unix.ENOENT}
+}
+
+func freshStep(dir tree.Dir, path string) (tree.Dir, error) {
 	first, rest, _ := strings.Cut(path, "/")
 	sub, err := dir.Sub(first)
 	if err != nil || rest == "" {
 		return sub, err
 	}
 	defer sub.Close()
-	return freshSub(sub, rest)
+	if err := sub.Refresh(); err != nil {
+		return tree.Dir{}, err
+	}
+	return freshStep(sub, rest)
+}
+
+// sub opens a folder below dir. It does not take a network client's word that the folder is missing or stale.
+func (st *store) sub(dir tree.Dir, path string) (tree.Dir, error) {
+	sub, err := dir.Sub(path)
+	if st.Shared && (missing(err) || errors.Is(err, unix.ESTALE)) {
+		return freshSub(dir, path)
+	}
+	return sub, err
 }
 
 func sortedNames(dir tree.Dir) ([]string, error) {

@@ -78,10 +78,7 @@ type holds struct {
 
 // holds opens the folder. If it is gone, a delete has begun.
 func (e *entry) holds() (holds, error) {
-	dir, err := e.dir.Sub(holdsDir)
-	if missing(err) && e.st.Shared {
-		dir, err = freshSub(e.dir, holdsDir)
-	}
+	dir, err := e.st.sub(e.dir, holdsDir)
 	return holds{dir, e}, e.deleted(err)
 }
 

@@ -49,6 +49,7 @@ type store struct {
 	monitor  *monitor
 	root     tree.Dir // the share's root, or the store's folder
 	mountKey string
+	retrying bool   // a handle was stale, so what the client has cached is in doubt
 	id       string // empty if no store has been made here
 }
 
@@ -88,14 +89,8 @@ func (st *store) inBase(path string) string {
 	return path
 }
 
-// dir opens a folder of the store. It does not take a network client's word that the folder is missing.
-func (st *store) dir(path string) (tree.Dir, error) {
-	dir, err := st.root.Sub(st.inBase(path))
-	if missing(err) && st.Shared {
-		return freshSub(st.root, st.inBase(path))
-	}
-	return dir, err
-}
+// dir opens a folder of the store.
+func (st *store) dir(path string) (tree.Dir, error) { return st.sub(st.root, st.inBase(path)) }
 
 // identify reads store.json, unless it is as it was when last read.
 func (st *store) identify() error {

@@ -78,13 +78,14 @@ func visit[T any](ctx context.Context, d *Driver, s *site, lock string, task fun
 	return value, s.wrap(err)
 }
 
-// attempt runs task, and once more if a handle or the whole mount had gone stale.
+// attempt runs task, and again if a handle or the whole mount had gone stale.
 func attempt[T any](ctx context.Context, d *Driver, s *site, m *monitor, task func(*store) (T, error)) (value T, err error) {
-	for range 2 {
+	for try := range 3 {
 		var st *store
 		if st, err = d.open(ctx, s, m); err != nil {
 			return value, err
 		}
+		st.retrying = try > 0
 		value, err = task(st)
 		stale := err != nil && volume.KindOf(err) == volume.Unreachable
 		if stale && st.Remote != nil && st.root.Refresh() != nil {
