@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"net/url"
 	"os"
 	"strconv"
 
@@ -53,6 +54,9 @@ func explain(err error, policy string) error {
 	if status, ok := errors.AsType[api.StatusError](err); ok && status.Code == http.StatusForbidden {
 		return fmt.Errorf("the Consul agent refuses the token (%s); set CONSUL_HTTP_TOKEN or CONSUL_HTTP_TOKEN_FILE to one with the policy consul/acl/%s",
 			status.Body, policy)
+	}
+	if failed, ok := errors.AsType[*url.Error](err); ok {
+		err = failed.Err // without the request's path
 	}
 	return fmt.Errorf("cannot use Consul: %w; start its agent, or check CONSUL_HTTP_ADDR and the other CONSUL_* settings", err)
 }

@@ -19,7 +19,6 @@ func volumeSubject(v *status.Volume) string {
 }
 
 func (e *examination) checkClaims(ctx context.Context) {
-	starts := map[string]string{} // the mend, by plugin ID
 	for _, v := range e.cluster.Volumes {
 		for _, claim := range v.Claims {
 			dead := []string{status.Gone, api.AllocClientStatusLost, api.AllocClientStatusComplete, api.AllocClientStatusFailed}
@@ -33,10 +32,7 @@ func (e *examination) checkClaims(ctx context.Context) {
 			mend := "nomad system gc"
 			switch {
 			case !e.canRelease(v.PluginID, claim):
-				if starts[v.PluginID] == "" {
-					starts[v.PluginID] = e.startPlugin(ctx, v.PluginID)
-				}
-				problem, mend = problem+", because plugin "+v.PluginID+" is not running to unmount it", starts[v.PluginID]
+				problem, mend = problem+", because plugin "+v.PluginID+" is not running to unmount it", e.startPlugin(ctx, v.PluginID)
 			case claim.Status == api.AllocClientStatusLost:
 				problem += ", so its replacement waits. Its task may still be running; while that node's plugin lives, Pannier refuses a second writer"
 			default:
@@ -62,8 +58,36 @@ func (e *examination) canRelease(pluginID string, claim status.Claim) bool {
 	}
 }
 
+// checkStranded finds volumes whose plugin runs nowhere, unless another finding already says to start it.
+func (e *examination) checkStranded(ctx context.Context) {
+	stranded := map[string][]*status.Volume{}
+	for _, v := range e.cluster.Volumes {
+		if plugin := e.cluster.Plugins[v.PluginID]; v.NomadID != "" && (plugin == nil || plugin.NodesHealthy == 0) {
+			stranded[v.PluginID] = append(stranded[v.PluginID], v)
+		}
+	}
+	// Nomad takes some seconds to notice a plugin that has started.
+	for _, i := range e.cluster.Instances {
+		if i.Answered() && i.Publishes() {
+			delete(stranded, i.PluginID)
+		}
+	}
+	for id, volumes := range stranded {
+		if e.starts[id] == "" {
+			e.find(Plugin, id, "it runs on no node, so no job can mount "+some(volumes), e.startPlugin(ctx, id))
+		}
+	}
+}
+
 // startPlugin returns the command that runs a plugin's stopped job again, if Nomad still has that job.
 func (e *examination) startPlugin(ctx context.Context, pluginID string) string {
+	if e.starts[pluginID] == "" {
+		e.starts[pluginID] = e.findStopped(ctx, pluginID)
+	}
+	return e.starts[pluginID]
+}
+
+func (e *examination) findStopped(ctx context.Context, pluginID string) string {
 	query, cancel := status.Query(ctx, api.AllNamespacesNamespace)
 	defer cancel()
 	stubs, _, _ := e.client.Jobs().List(query) // without the right to list, the mend is only less exact
@@ -77,7 +101,7 @@ func (e *examination) startPlugin(ctx context.Context, pluginID string) string {
 			return command("nomad", "job", "revert", "-namespace", stub.Namespace, "-detach", stub.ID, strconv.FormatUint(*versions[at].Version, 10))
 		}
 	}
-	return "# run the job of plugin " + pluginID + " on that node again, with `nomad job run` or by making the node eligible"
+	return "# run the job of plugin " + pluginID + " again with `nomad job run`; if it is running, see why it is not placed or not healthy with `nomad job status`"
 }
 
 func mounts(job *api.Job, pluginID string) bool {

@@ -71,20 +71,25 @@ type examination struct {
 	cluster *status.Cluster
 	client  *api.Client
 	mounts  []*mountinfo.Info // this host's
+	starts  map[string]string // what startPlugin gave, by plugin ID
 	mu      sync.Mutex
 	Result
 }
 
 // Examine checks this host, and a cluster that was collected with the client.
 func Examine(ctx context.Context, host Host, cluster *status.Cluster, client *api.Client) Result {
-	e := &examination{host: host, cluster: cluster, client: client, Result: Result{Findings: []Finding{}, Notes: slices.Clone(cluster.Notes)}}
+	e := &examination{
+		host: host, cluster: cluster, client: client, starts: map[string]string{},
+		Result: Result{Findings: []Finding{}, Notes: slices.Clone(cluster.Notes)},
+	}
 	backends := e.checkHost(ctx)
 	e.checkPlugins()
 	e.checkStores()
 	e.checkNodeIDs()
-	e.checkHolds()
+	e.checkHolds(ctx)
 	if cluster.Nomad {
 		e.checkClaims(ctx)
+		e.checkStranded(ctx)
 		e.checkMounts(ctx)
 		e.checkOrphans()
 	}
@@ -140,7 +145,7 @@ func (r Result) Print(w io.Writer) error {
 		}
 	}
 	for _, note := range r.Notes {
-		line("Not checked: %s", note)
+		line("Note: %s", note)
 	}
 	verdict := "nothing is wrong"
 	if len(r.Findings) > 0 {

@@ -97,7 +97,7 @@ func (e *examination) readMountTable() {
 		e.mounts, err = mountinfo.GetMountsFromReader(table, nil)
 	}
 	if err != nil {
-		e.note("this host's mounts: %v", err)
+		e.note("cannot read this host's mounts: %v", err)
 	}
 }
 
@@ -119,8 +119,8 @@ func (e *examination) nomadDataDirs() (dirs []string) {
 			dirs = append(dirs, match[1])
 		}
 	}
-	if len(dirs) == 0 {
-		e.note("Nomad's data_dir, because no task runs on this host; on a client, give --nomad-data-dir")
+	if len(dirs) == 0 && e.running("nomad") {
+		e.note("no running task shows where Nomad's data_dir is; on a client, give --nomad-data-dir")
 	}
 	return dirs
 }

@@ -66,13 +66,13 @@ func (e *examination) checkMounts(ctx context.Context) {
 	}
 	inhabited, err := nomad.Inhabited()
 	if err != nil {
-		e.note("leaked mounts, because this host's processes cannot be read: %v", err)
+		e.note("cannot look for leaked mounts, because this host's processes cannot be read: %v", err)
 		return
 	}
 	status.Each(slices.Collect(maps.Keys(suspects)), func(id string) {
 		fate, changed, err := nomad.FateOf(ctx, e.client, id)
 		if err != nil {
-			e.note("whether a mount has leaked: %v", status.Explain(err))
+			e.note("cannot tell whether a mount has leaked: %v", status.Explain(err))
 		}
 		if !fate.Over() || e.cluster.Time.Sub(changed) < settle {
 			return

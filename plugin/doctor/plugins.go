@@ -126,27 +126,3 @@ func (e *examination) checkNodeIDs() {
 			"it is used on "+strings.Join(where, " and ")+", so neither Nomad nor `pannier release` can tell them apart", mend)
 	}
 }
-
-func (e *examination) checkHolds() {
-	type key struct {
-		from        *status.Instance
-		store, node string
-	}
-	held := map[key][]string{}
-	for _, v := range e.cluster.Volumes {
-		for _, hold := range v.Holds {
-			if k := (key{v.From, v.Store, hold.Node}); hold.Silent && !slices.Contains(held[k], v.Label()) {
-				held[k] = append(held[k], v.Label())
-			}
-		}
-	}
-	for k, names := range held {
-		list := strings.Join(names[:min(len(names), 3)], ", ")
-		if len(names) > 3 {
-			list += fmt.Sprintf(" and %d more", len(names)-3)
-		}
-		e.find(StaleHold, fmt.Sprintf("node %s in store %q", k.node, k.store),
-			"it has fallen silent while holding "+list+", which blocks deleting. If only its plugin is down, start that; run the mend if the node is gone for good",
-			inPlugin(k.from, []string{"release"}, "--store="+k.store, "--", k.node))
-	}
-}

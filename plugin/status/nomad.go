@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -32,6 +33,9 @@ func Explain(err error) error {
 	case http.StatusForbidden:
 		return fmt.Errorf("%w; set NOMAD_TOKEN to a token with the policy consul/acl/nomad-operator.hcl", err)
 	case 0:
+		if failed, ok := errors.AsType[*url.Error](err); ok {
+			err = failed.Err // without the request's path
+		}
 		return fmt.Errorf("%w; check NOMAD_ADDR and the other NOMAD_* settings", err)
 	default:
 		return err

@@ -57,7 +57,10 @@ func (c *Cluster) Print(w io.Writer) error {
 	section("Stores", "STORE\tPLUGIN\tHOST\tSIZE\tFREE\tSTATE", c.storeRows())
 	section("Volumes", "VOLUME\tNAMESPACE\tPLUGIN\tSTORE\tSIZE\tUSED\tFILES\tIN USE BY", c.volumeRows())
 	if slices.ContainsFunc(c.Volumes, func(v *Volume) bool { return v.Capacity > 0 && !v.SizeEnforced }) {
-		fmt.Fprintln(out, "* no quota holds the volume to this size")
+		fmt.Fprintln(out, "* No quota holds the volume to this size.")
+	}
+	if age, measured := c.oldestUsage(); measured {
+		fmt.Fprintf(out, "Use was measured up to %s ago.\n", age)
 	}
 	section("Copies", "KIND\tNAME\tSOURCE\tHOST\tRUNNING\tFILES\tCOPIED", c.copyRows())
 	section("Problems (`pannier doctor` gives the mends)", "", lines(c.problems()))
@@ -159,6 +162,15 @@ func (c *Cluster) volumeRows() (rows [][]string) {
 		rows = append(rows, []string{label, v.Namespace, v.PluginID, v.Store, capacity, used, files, users(v, hostOf)})
 	}
 	return rows
+}
+
+func (c *Cluster) oldestUsage() (age time.Duration, measured bool) {
+	for _, v := range c.Volumes {
+		if v.Usage != nil {
+			age, measured = max(age, c.Time.Sub(v.Usage.Measured)), true
+		}
+	}
+	return age.Truncate(time.Second) + time.Second, measured
 }
 
 // users names Nomad's claims, and the holds that tell something that the claims do not.
