@@ -27,7 +27,7 @@ variable "plugin_id" {
 }
 
 variable "config" {
-  description = "The config file's text. It reaches the plugin as written."
+  description = "The config file's text. Nothing in it is interpolated."
   type        = string
   default     = ""
 }

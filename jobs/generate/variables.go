@@ -28,7 +28,7 @@ var variables = []variable{
 	{Name: "plugin_id", Kind: text, Rule: dotted.orEmpty(), PerBackend: true,
 		Help: "What volumes give as `plugin_id`. Empty means `pannier-<backend>`."},
 	{Name: "config", Kind: text, PerBackend: true,
-		Help: "The config file's text. It reaches the plugin as written."},
+		Help: "The config file's text. Nothing in it is interpolated."},
 	{Name: "config_key", Kind: text, Rule: keyPath.orEmpty(), PerBackend: true,
 		Help: "A Consul KV key that holds the config, in place of `config`."},
 	{Name: "secrets_path", Kind: text, Rule: keyPath.orEmpty(), PerBackend: true,

@@ -11,7 +11,7 @@ variable "backends" {
     One item for each plugin. An item needs `backend`, and may have the other keys:
       backend: The kind of storage: local, nfs or smb.
       plugin_id: What volumes give as `plugin_id`. Empty means `pannier-<backend>`.
-      config: The config file's text. It reaches the plugin as written.
+      config: The config file's text. Nothing in it is interpolated.
       config_key: A Consul KV key that holds the config, in place of `config`.
       secrets_path: Where the secrets are. Empty means `nomad/jobs/<job>` in Nomad and `secret/data/<job>` in Vault.
       nodes: Names of the clients that have an unshared local store. Each gets the plugin ID `<plugin_id>-<name>`.
