@@ -30,6 +30,9 @@ func newDoctor() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			if err := stores.chooseBackend(""); err != nil {
+				return err
+			}
 			b, err := backend.Find(stores.backend)
 			if err != nil {
 				return err

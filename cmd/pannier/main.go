@@ -63,7 +63,11 @@ func withDefaultCommand(args []string) []string {
 
 func explainFlag(cmd *cobra.Command, err error) error {
 	var known []string
-	cmd.Flags().VisitAll(func(flag *pflag.Flag) { known = append(known, "--"+flag.Name) })
+	cmd.Flags().VisitAll(func(flag *pflag.Flag) {
+		if !flag.Hidden {
+			known = append(known, "--"+flag.Name)
+		}
+	})
 	if unknown, ok := errors.AsType[*pflag.NotExistError](err); ok {
 		name, _, _ := strings.Cut(cmp.Or(unknown.GetSpecifiedShortnames(), unknown.GetSpecifiedName()), "=")
 		dashes := "--"

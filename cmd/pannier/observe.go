@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"maps"
 	"os"
 	"os/signal"
 	"path/filepath"
@@ -99,7 +100,12 @@ func (f *serveFlags) process() web.Process {
 // words spells the flags out again, for a command that will run in another folder.
 func (f *storeFlags) words() []string {
 	words := []string{"--backend=" + f.backend}
-	for _, flag := range [][2]string{{"--data-dir=", f.dataDir}, {"--config-path=", f.configPath}, {"--secrets-path=", f.secretsPath}} {
+	paths := [][2]string{{"--data-dir=", f.dataDir}, {"--config-path=", f.configPath}, {"--secrets-path=", f.secretsPath}}
+	further := f.dialectPaths()
+	for _, flag := range slices.Sorted(maps.Keys(further)) {
+		paths = append(paths, [2]string{"--" + flag + "=", further[flag]})
+	}
+	for _, flag := range paths {
 		if path, err := filepath.Abs(flag[1]); flag[1] != "" && err == nil {
 			words = append(words, flag[0]+path)
 		}

@@ -32,8 +32,9 @@ const (
 type serveFlags struct {
 	storeFlags
 	observeFlags
-	mode, endpoint, nodeID, driverName, pluginID, logLevel string
-	logJSON                                                bool
+	mode, endpoint, driverName, pluginID, logLevel string
+	logJSON                                        bool
+	verbosity                                      int
 }
 
 func newServe() *cobra.Command {
@@ -58,6 +59,7 @@ func newServe() *cobra.Command {
 	flags.StringVar(&f.driverName, "driver-name", "", "the name that the plugin gives itself (default <backend>.pannier.csi)")
 	flags.StringVar(&f.logLevel, "log-level", "info", "trace, debug, info, warn or error")
 	flags.BoolVar(&f.logJSON, "log-json", false, "write the log as JSON")
+	f.addDialects(flags)
 	return cmd
 }
 
@@ -65,6 +67,12 @@ var driverName = regexp.MustCompile(`^[a-zA-Z0-9]([a-zA-Z0-9.-]{0,61}[a-zA-Z0-9]
 
 // check fills in the defaults, and returns the socket's path.
 func (f *serveFlags) check() (string, error) {
+	if err := f.chooseBackend(f.driverName); err != nil {
+		return "", err
+	}
+	if f.verbosity >= klogDebug && !f.flags.Changed("log-level") {
+		f.logLevel = "debug"
+	}
 	f.mode, f.backend = strings.ToLower(f.mode), strings.ToLower(f.backend)
 	f.nodeID, f.driverName = cmp.Or(f.nodeID, hostName()), cmp.Or(f.driverName, f.backend+".pannier.csi")
 	switch modes := []string{modeMonolith, modeController, modeNode}; {

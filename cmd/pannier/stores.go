@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"path/filepath"
@@ -18,6 +19,9 @@ import (
 // storeFlags say where the stores are, for the plugin and for the commands that work on them directly.
 type storeFlags struct {
 	backend, configPath, secretsPath, dataDir string
+	// nodeID picks this node's part of a dialect's config.
+	nodeID string
+	flags  *pflag.FlagSet
 }
 
 func (f *storeFlags) add(flags *pflag.FlagSet) {
@@ -25,14 +29,19 @@ func (f *storeFlags) add(flags *pflag.FlagSet) {
 	flags.StringVar(&f.configPath, "config-path", "", "the YAML file that declares stores")
 	flags.StringVar(&f.secretsPath, "secrets-path", "", "the YAML file with the stores' credentials")
 	flags.StringVar(&f.dataDir, "data-dir", "/var/lib/pannier", "the plugin's own folder, which also holds the default local store")
+	f.addDialectFiles(flags)
 }
 
 // load finds the back end and reads its files.
 func (f *storeFlags) load() (share.Backend, *config.Live, error) {
+	if err := f.chooseBackend(""); err != nil {
+		return share.Backend{}, nil, err
+	}
 	b, err := backend.Find(f.backend)
 	if err != nil {
 		return b, nil, err
 	}
+	f.findConfig(b.Dialect)
 	if f.dataDir == "" {
 		return b, nil, errors.New("--data-dir is empty; name a folder, or leave the flag out")
 	}
@@ -41,6 +50,7 @@ func (f *storeFlags) load() (share.Backend, *config.Live, error) {
 	}
 	live, err := config.Load(config.Source{
 		ConfigPath: f.configPath, SecretsPath: f.secretsPath, Keys: b.AllKeys(),
+		Dialect: b.Dialect, NodeID: cmp.Or(f.nodeID, hostName()), Paths: f.dialectPaths(),
 		Complete: func(c *config.Config) error { return b.Complete(c, f.dataDir) },
 	})
 	return b, live, err

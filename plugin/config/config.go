@@ -66,6 +66,8 @@ type Store struct {
 type Config struct {
 	Values
 	Stores map[string]Store
+	// Servers holds what a dialect says of each server, for the stores on it, named or not.
+	Servers map[string]Store
 }
 
 // StoreNames lists the stores in order.
@@ -75,6 +77,10 @@ func (c *Config) StoreNames() []string { return slices.Sorted(maps.Keys(c.Stores
 type Source struct {
 	ConfigPath, SecretsPath string // each may be empty
 	Keys                    Keys
+	// Dialect may be nil. It is given NodeID, and Paths for its further files.
+	Dialect *Dialect
+	NodeID  string
+	Paths   map[string]string
 	// Complete adds the back end's defaults to a config, and checks that each store is whole.
 	Complete func(*Config) error
 }
@@ -124,9 +130,14 @@ func (l *Live) swap() error {
 	if err != nil {
 		return err
 	}
-	next := &Config{Values: settings.top, Stores: map[string]Store{}}
+	next := &Config{Values: settings.top, Stores: map[string]Store{}, Servers: map[string]Store{}}
 	for name, values := range settings.stores {
 		next.Stores[name] = Store{Values: values, Secrets: Hide(secrets.stores[name])}
+	}
+	if dialect := l.source.Dialect; dialect != nil {
+		if err := dialect.Read(next, Foreign{l.source.NodeID, l.source.ConfigPath, settings.sections, l.source.Paths, l.Current()}); err != nil {
+			return err
+		}
 	}
 	for name, values := range secrets.stores {
 		if _, ok := next.Stores[name]; !ok && len(values) > 0 {
@@ -137,7 +148,7 @@ func (l *Live) swap() error {
 	if err := l.source.Complete(next); err != nil {
 		return fmt.Errorf("config file %s: %w", l.source.ConfigPath, err)
 	}
-	l.filled = map[string]bool{"config": len(settings.stores) > 0, "secrets": len(secrets.stores) > 0}
+	l.filled = map[string]bool{"config": len(settings.stores)+len(settings.sections) > 0, "secrets": len(secrets.stores) > 0}
 	l.current.Store(next)
 	return nil
 }
@@ -146,22 +157,23 @@ func (l *Live) read(what, path string, place Place) (document, error) {
 	if path == "" {
 		return document{}, nil
 	}
-	data, err := readLimited(path)
+	data, err := ReadFile(path)
 	if err != nil {
 		return document{}, fmt.Errorf("%s file: %w; check --%s-path and the template's destination", what, err, what)
 	}
-	doc, err := parse(data, l.source.Keys, place)
+	doc, err := parse(data, l.source.Keys, l.source.Dialect.sectionKeys(), place)
 	if err != nil {
 		return document{}, fmt.Errorf("%s file %s: %w", what, path, err)
 	}
 	// A template whose variable or key has gone renders as nothing.
-	if l.filled[what] && len(doc.stores) == 0 {
+	if l.filled[what] && len(doc.stores)+len(doc.sections) == 0 {
 		return document{}, fmt.Errorf("%s file %s has lost all its stores; mend what its template reads, or restart the plugin if that was meant", what, path)
 	}
 	return doc, nil
 }
 
-func readLimited(path string) ([]byte, error) {
+// ReadFile reads a file of at most MaxFile bytes.
+func ReadFile(path string) ([]byte, error) {
 	f, err := os.Open(path)
 	if err != nil {
 		return nil, err

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"regexp"
+	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -19,6 +20,8 @@ const MaxFile = 1 << 20
 type document struct {
 	top    Values
 	stores map[string]Values
+	// sections are those of a dialect.
+	sections map[string]*yaml.Node
 }
 
 var (
@@ -38,20 +41,26 @@ func StoreName(text string) (string, error) {
 
 // parse reads a config file (place is InStore) or a secrets file (InSecrets). It works on YAML's nodes, so that a
 // value stays the text that was typed: 0750 is not a number, and a password of "no" is not false.
-func parse(data []byte, keys Keys, place Place) (document, error) {
-	doc := document{top: Values{}, stores: map[string]Values{}}
+func parse(data []byte, keys, sections Keys, place Place) (document, error) {
+	doc := document{top: Values{}, stores: map[string]Values{}, sections: map[string]*yaml.Node{}}
 	root, err := decode(data, place)
 	if err != nil || root == nil {
 		return doc, err
 	}
-	top, topPlace := append(Keys{storesKey}, TopKeys...), AtTop
+	top, topPlace := slices.Concat(Keys{storesKey}, TopKeys, sections), AtTop
 	if place == InSecrets {
 		top, topPlace = Keys{storesKey}, InSecrets
 	}
-	return doc, eachPair(root, func(name string, value *yaml.Node) error {
+	return doc, EachPair(root, func(name string, value *yaml.Node) error {
 		switch {
 		case top.find(name) == storesKey:
-			return eachPair(value, func(name string, store *yaml.Node) error { return doc.addStore(keys, place, name, store) })
+			return EachPair(value, func(name string, store *yaml.Node) error { return doc.addStore(keys, place, name, store) })
+		case place != InSecrets && sections.find(name) != nil:
+			if name = sections.find(name).Name; doc.sections[name] != nil {
+				return fmt.Errorf("key %q is given twice; keep one", name)
+			}
+			doc.sections[name] = value
+			return nil
 		case top.find(name) == nil && keys.find(name) != nil:
 			return fmt.Errorf("key %q belongs to a store; put it under `stores:` and the store's name, such as `default:`", keys.find(name).Name)
 		}
@@ -94,29 +103,37 @@ func (doc document) addStore(keys Keys, place Place, name string, node *yaml.Nod
 	}
 	values := Values{}
 	doc.stores[clean] = values
-	return eachPair(node, func(name string, value *yaml.Node) error { return setNode(keys, values, place, name, value) })
+	return EachPair(node, func(name string, value *yaml.Node) error { return setNode(keys, values, place, name, value) })
 }
 
 // lineError is an error that already says where it is.
 type lineError struct{ error }
 
-func eachPair(node *yaml.Node, visit func(name string, value *yaml.Node) error) error {
-	if node.Kind == yaml.AliasNode {
-		node = node.Alias
+func atLine(node *yaml.Node, err error) error {
+	if placed, ok := errors.AsType[lineError](err); ok {
+		return placed
 	}
-	if isEmpty(node) {
+	return lineError{fmt.Errorf("line %d: %w", node.Line, err)}
+}
+
+func resolve(node *yaml.Node) *yaml.Node {
+	if node.Kind == yaml.AliasNode {
+		return node.Alias
+	}
+	return node
+}
+
+// EachPair visits a map. Errors get the key's line.
+func EachPair(node *yaml.Node, visit func(name string, value *yaml.Node) error) error {
+	if node = resolve(node); isEmpty(node) {
 		return nil
 	}
 	if node.Kind != yaml.MappingNode {
 		return lineError{fmt.Errorf("line %d: expected `key: value` lines here; check the indentation and the space after each colon", node.Line)}
 	}
 	for i := 0; i < len(node.Content); i += 2 {
-		err := visit(node.Content[i].Value, node.Content[i+1])
-		if placed, ok := errors.AsType[lineError](err); ok {
-			return placed
-		}
-		if err != nil {
-			return lineError{fmt.Errorf("line %d: %w", node.Content[i].Line, err)}
+		if err := visit(node.Content[i].Value, node.Content[i+1]); err != nil {
+			return atLine(node.Content[i], err)
 		}
 	}
 	return nil
@@ -129,24 +146,19 @@ func setNode(keys Keys, values Values, place Place, name string, node *yaml.Node
 	if key == nil {
 		return keys.unknown(place, name)
 	}
-	if node.Kind == yaml.AliasNode {
-		node = node.Alias
-	}
+	node = resolve(node)
 	items := []*yaml.Node{node}
 	if key.List && node.Kind == yaml.SequenceNode {
 		items = node.Content
 	}
 	var texts []string
 	for _, item := range items {
-		switch {
-		case item.Kind != yaml.ScalarNode:
-			return fmt.Errorf("key %q takes one value, not a list or a map; put the value in quotes", key.Name)
-		case item.Value == "<no value>":
-			return fmt.Errorf("key %q is `<no value>`, so the template found nothing for it; set it in Nomad Variables, Vault or Consul", key.Name)
-		case place == InSecrets && cutShort(item):
-			return fmt.Errorf("key %q is empty, or YAML reads part of it as a comment, tag or anchor; put the value in quotes", key.Name)
-		case place == InSecrets || !isEmpty(item):
-			texts = append(texts, item.Value)
+		text, err := Scalar(place, key.Name, item)
+		if err != nil {
+			return err
+		}
+		if place == InSecrets || text != "" {
+			texts = append(texts, text)
 		}
 	}
 	return keys.set(values, place, name, strings.Join(texts, ","))

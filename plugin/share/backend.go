@@ -28,6 +28,8 @@ type Backend struct {
 	Transport *regexp.Regexp
 	// OldID returns the context that another plugin's volume ID stands for, or nil.
 	OldID func(id string) map[string]string
+	// Dialect lets it run in the place of another plugin.
+	Dialect *config.Dialect
 }
 
 // Settings is all that is known about how to reach a store.
@@ -39,6 +41,8 @@ type Settings struct {
 	Secrets config.Secrets
 	// StoreSecrets says that they are the store's, which the volume's options must not send elsewhere.
 	StoreSecrets bool
+	// Config is the whole config, for what it says of servers.
+	Config *config.Config
 }
 
 // Location is where a store is.

@@ -95,7 +95,7 @@ func (b Backend) Complete(c *config.Config, dataDir string) error {
 			err = b.Tidy(store.Values)
 		}
 		if err == nil {
-			_, err = b.Locate(Settings{Values: store.Values, Configured: options, Secrets: store.Secrets, StoreSecrets: true})
+			_, err = b.Locate(Settings{Values: store.Values, Configured: options, Secrets: store.Secrets, StoreSecrets: true, Config: c})
 		}
 		if err != nil {
 			return fmt.Errorf("store %q: %w", name, err)

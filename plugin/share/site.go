@@ -66,7 +66,7 @@ func (d *Driver) locate(values config.Values, secrets map[string]string, flags [
 	if err != nil {
 		return nil, err
 	}
-	s := &site{name: name, settings: Settings{Values: values.Over(store.Values), Secrets: store.Secrets, StoreSecrets: true}}
+	s := &site{name: name, settings: Settings{Values: values.Over(store.Values), Secrets: store.Secrets, StoreSecrets: true, Config: d.Config.Current()}}
 	flags = slices.Concat([]string{values.Text(keyMountOptions), own.Text(keyMountOptions)}, flags)
 	if delete(own, keyMountOptions.Name); len(own) > 0 || len(store.Secrets) == 0 {
 		s.settings.Secrets, s.settings.StoreSecrets = config.Hide(own), false

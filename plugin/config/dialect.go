@@ -1,0 +1,137 @@
+package config
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// Dialect is the command line and the files of another plugin, so that a job written for it runs unchanged.
+type Dialect struct {
+	// DriverNames choose the back end when --backend is not given, as does any of the dialect's own flags.
+	DriverNames []string
+	// Aliases maps its flags to ours.
+	Aliases map[string]string
+	// Ignored and IgnoredSwitches are its flags that mean nothing here, with a value and without.
+	Ignored, IgnoredSwitches []string
+	// ConfigPath is read if it exists and --config-path is not given.
+	ConfigPath string
+	// Sections are its keys at the top of the config file, where they may stand beside ours.
+	Sections []string
+	Files    []File
+	// Read adds what the sections and the files say to c, before its stores are checked.
+	Read func(c *Config, in Foreign) error
+}
+
+// File is a further file, which a flag names.
+type File struct{ Flag, Help string }
+
+// Foreign is what a dialect reads.
+type Foreign struct {
+	NodeID     string
+	ConfigPath string
+	// Sections holds those that the config file has, by the dialect's spelling.
+	Sections map[string]*yaml.Node
+	// Paths holds the files that were named, by their flags.
+	Paths map[string]string
+	// Previous is the config in force, or nil at the start.
+	Previous *Config
+}
+
+// Flags lists the flags that only this dialect has.
+func (d *Dialect) Flags() []string {
+	flags := slices.Concat(d.Ignored, d.IgnoredSwitches)
+	for alias := range d.Aliases {
+		flags = append(flags, alias)
+	}
+	for _, file := range d.Files {
+		flags = append(flags, file.Flag)
+	}
+	return flags
+}
+
+func (d *Dialect) sectionKeys() Keys {
+	var keys Keys
+	if d != nil {
+		for _, name := range d.Sections {
+			keys = append(keys, &Key{Name: name, Places: AtTop})
+		}
+	}
+	return keys
+}
+
+// ReadSecretYAML gives visit the top of the file that flag names, unless it names none or the file is empty.
+func (in Foreign) ReadSecretYAML(flag string, visit func(*yaml.Node) error) error {
+	path := in.Paths[flag]
+	if path == "" {
+		return nil
+	}
+	data, err := ReadFile(path)
+	if err != nil {
+		return fmt.Errorf("%w; check --%s and the template's destination", err, flag)
+	}
+	root, err := decode(data, InSecrets)
+	if err == nil && root != nil {
+		err = visit(root)
+	}
+	if err != nil {
+		return fmt.Errorf("--%s %s: %w", flag, path, err)
+	}
+	return nil
+}
+
+// EachField visits a map whose keys are all among names, in any letter case. It passes each as names spells it.
+// With place InSecrets, no message quotes the file.
+func EachField(node *yaml.Node, place Place, names []string, visit func(name string, value *yaml.Node) error) error {
+	var keys Keys
+	for _, name := range names {
+		keys = append(keys, &Key{Name: name, Places: place})
+	}
+	seen := map[*Key]bool{}
+	return EachPair(node, func(name string, value *yaml.Node) error {
+		key := keys.find(name)
+		switch {
+		case key == nil:
+			return keys.unknown(place, name)
+		case seen[key]:
+			return fmt.Errorf("key %q is given twice; keep one", key.Name)
+		}
+		seen[key] = true
+		return visit(key.Name, value)
+	})
+}
+
+// EachItem visits a list. Errors get the item's line.
+func EachItem(node *yaml.Node, visit func(item *yaml.Node) error) error {
+	if node = resolve(node); isEmpty(node) {
+		return nil
+	}
+	if node.Kind != yaml.SequenceNode {
+		return atLine(node, fmt.Errorf("expected a list here; start each item with %q", "- "))
+	}
+	for _, item := range node.Content {
+		if err := visit(resolve(item)); err != nil {
+			return atLine(item, err)
+		}
+	}
+	return nil
+}
+
+// Scalar returns the value of the key name as it was typed. Unless it is a secret, it has no space around it.
+func Scalar(place Place, name string, node *yaml.Node) (string, error) {
+	switch node = resolve(node); {
+	case node.Kind != yaml.ScalarNode:
+		return "", fmt.Errorf("key %q takes one value, not a list or a map; put the value in quotes", name)
+	case node.Value == "<no value>":
+		return "", fmt.Errorf("key %q is `<no value>`, so the template found nothing for it; set it in Nomad Variables, Vault or Consul", name)
+	case place == InSecrets && cutShort(node):
+		return "", fmt.Errorf("key %q is empty, or YAML reads part of it as a comment, tag or anchor; put the value in quotes", name)
+	case place == InSecrets:
+		return node.Value, nil
+	case isEmpty(node):
+		return "", nil
+	}
+	return strings.TrimSpace(node.Value), nil
+}
