@@ -54,6 +54,8 @@ type Location struct {
 	Make bool
 	// Remote is the share to mount otherwise. The store is its folder "pannier".
 	Remote mount.Remote
+	// Folder is the folder of Remote that stands for the share, if one mount serves several. It has no leading slash.
+	Folder string
 	// Shared says that other nodes reach the same store.
 	Shared bool
 	// NoOwners says that owners and modes come from mount options.

@@ -110,7 +110,7 @@ func (b *build) makeData() error {
 func (b *build) setOwner(fallback int) error {
 	values := b.values()
 	if b.Parameters.Has(KeySubDir) {
-		created, err := b.st.makeOutside(b.Parameters.Text(KeySubDir))
+		created, err := b.st.makeOutside(b.st.inShare(b.Parameters.Text(KeySubDir)))
 		if err != nil {
 			return err
 		}
@@ -211,7 +211,7 @@ func (st *store) outside(subDir string) (tree.Dir, error) {
 	if err := st.checkSubDir(subDir); err != nil {
 		return tree.Dir{}, err
 	}
-	dir, err := freshSub(st.root, subDir)
+	dir, err := freshSub(st.root, st.inShare(subDir))
 	if missing(err) {
 		return dir, volume.NotFound.Errorf("%s has no folder %q (links are not followed); make it, or correct subDir", st.Address, subDir)
 	}

@@ -96,7 +96,7 @@ func (d *Driver) revisit(ctx context.Context, u use, task func(*store, volume.ID
 }
 
 func (d *Driver) reopen(u use, m *monitor) (st *store, ok bool) {
-	st = &store{site: &site{Location: Location{Address: cmp.Or(u.Path, u.Store), Shared: true}}, d: d, monitor: m}
+	st = &store{site: &site{Location: Location{Address: cmp.Or(u.Path, u.Store), Folder: u.Folder, Shared: true}}, d: d, monitor: m}
 	if u.Path == "" {
 		st.mountKey = u.way()
 		st.root, ok = d.cache.Find(st.mountKey)

@@ -22,9 +22,10 @@ type use struct {
 	ReadOnly bool     `json:"readOnly,omitempty"`
 	Copy     bool     `json:"copy,omitempty"`
 	Hold     string   `json:"hold,omitempty"`
-	Entry    string   `json:"entry,omitempty"` // the ID of the entry that has the hold, if it is not ID
-	Store    string   `json:"store"`           // its label
-	Path     string   `json:"path,omitempty"`  // its folder, if it needs no mount
+	Entry    string   `json:"entry,omitempty"`  // the ID of the entry that has the hold, if it is not ID
+	Store    string   `json:"store"`            // its label
+	Path     string   `json:"path,omitempty"`   // its folder, if it needs no mount
+	Folder   string   `json:"folder,omitempty"` // the share's, in its mount
 	Mounts   []string `json:"mounts,omitempty"`
 	Process  int64    `json:"process"`
 	// ended says that the mount or the copy is gone, and only the hold is left to drop.
@@ -33,7 +34,7 @@ type use struct {
 }
 
 func (st *store) newUse(id, target string) use {
-	u := use{ID: id, Target: target, Store: st.label(), Path: st.Path}
+	u := use{ID: id, Target: target, Store: st.label(), Path: st.Path, Folder: st.Folder}
 	if st.mountKey != "" {
 		u.Mounts = []string{st.mountKey}
 	}

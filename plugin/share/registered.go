@@ -80,7 +80,7 @@ func (st *store) oldFolder(name string) (string, error) {
 	}
 	// democratic-csi keeps its volumes in v/, and the others at the top.
 	for _, folder := range []string{"v/" + name, name} {
-		dir, err := st.root.Sub(folder)
+		dir, err := st.root.Sub(st.inShare(folder))
 		if err == nil {
 			dir.Close()
 			return folder, nil

@@ -84,9 +84,17 @@ func missing(err error) bool { return errors.Is(err, unix.ENOENT) || errors.Is(e
 // inBase returns the path from the root to a path in the store.
 func (st *store) inBase(path string) string {
 	if st.Remote != nil || st.mountKey != "" {
-		return baseFolder + "/" + path
+		return st.inShare(baseFolder + "/" + path)
 	}
 	return path
+}
+
+// inShare returns the path from the root to a path in the share.
+func (s *site) inShare(path string) string {
+	if s.Folder == "" {
+		return path
+	}
+	return s.Folder + "/" + path
 }
 
 // dir opens a folder of the store.
@@ -169,7 +177,7 @@ func (st *store) establish() error {
 		}
 	}
 	if st.Remote != nil {
-		if err := st.root.Mkdir(baseFolder, 0o755); err != nil && !errors.Is(err, fs.ErrExist) {
+		if _, err := st.makeOutside(st.inShare(baseFolder)); err != nil {
 			return err
 		}
 	}
