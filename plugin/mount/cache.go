@@ -50,6 +50,9 @@ func NewCache(dir, salt string) *Cache {
 // Key names the mount of remote.
 func (c *Cache) Key(remote Remote) string { return volume.Digest(c.salt, remote.Identity()) }
 
+// Point is where the mount of that key is, if there is one.
+func (c *Cache) Point(key string) string { return filepath.Join(c.dir, key) }
+
 // Find returns the root of the mount of that key, if it is mounted.
 func (c *Cache) Find(key string) (tree.Dir, bool) {
 	path := filepath.Join(c.dir, key)

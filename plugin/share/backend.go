@@ -56,6 +56,9 @@ type Location struct {
 	Remote mount.Remote
 	// Folder is the folder of Remote that stands for the share, if one mount serves several. It has no leading slash.
 	Folder string
+	// Condition returns what the kernel's client, if it is mounted on point, knows to be wrong with its servers. It
+	// must not wait for them. Such a client is taken to stay dead once its settings are out of date.
+	Condition func(point string) (state volume.State, reason string)
 	// Shared says that other nodes reach the same store.
 	Shared bool
 	// NoOwners says that owners and modes come from mount options.

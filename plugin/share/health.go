@@ -66,7 +66,7 @@ func (d *Driver) recall(controller bool) {
 // patrol starts a check of each watched store, and forgets the stores that nothing has asked for in a long while.
 func (d *Driver) patrol() {
 	for _, label := range d.watched() {
-		d.startCheck(d.monitor(label), false)
+		d.startCheck(d.sound(label), false)
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -179,6 +179,7 @@ func (d *Driver) Health() []volume.Health {
 		if health.State == "" {
 			health.State, health.Reason = volume.Warning, "not checked yet"
 		}
+		health = m.withCondition(health)
 		health.Store = label
 		_, health.Named = d.Config.Current().Stores[label]
 		all = append(all, health)
@@ -190,7 +191,7 @@ func (d *Driver) Health() []volume.Health {
 func (d *Driver) Check(ctx context.Context) []volume.Health {
 	pending := map[string]<-chan struct{}{}
 	for _, label := range d.watched() {
-		pending[label] = d.startCheck(d.monitor(label), true)
+		pending[label] = d.startCheck(d.sound(label), true)
 	}
 	ctx, cancel := context.WithTimeout(ctx, d.stallAfter())
 	defer cancel()
@@ -207,6 +208,7 @@ func (d *Driver) Check(ctx context.Context) []volume.Health {
 		default:
 			all[i].State, all[i].Cause = volume.Critical, volume.Unreachable
 			all[i].Reason = fmt.Sprintf("store %q: %v", health.Store, errStalled)
+			all[i] = d.monitor(health.Store).withCondition(all[i])
 		}
 	}
 	return all

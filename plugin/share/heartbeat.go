@@ -86,7 +86,7 @@ func (d *Driver) revisit(ctx context.Context, u use, task func(*store, volume.ID
 	s, err := d.follow(id.Store, nil, nil, nil)
 	if m.locked(func() {
 		if last := m.lastSite; last != nil && (err != nil || last.name == "" || !last.settings.StoreSecrets) {
-			s, err = last, nil // it has the secrets that came with the volume
+			s, err = d.renewed(last), nil // it has the secrets that came with the volume
 		}
 	}); err != nil {
 		return err
@@ -98,8 +98,15 @@ func (d *Driver) revisit(ctx context.Context, u use, task func(*store, volume.ID
 func (d *Driver) reopen(u use, m *monitor) (st *store, ok bool) {
 	st = &store{site: &site{Location: Location{Address: cmp.Or(u.Path, u.Store), Folder: u.Folder, Shared: true}}, d: d, monitor: m}
 	if u.Path == "" {
-		st.mountKey = u.way()
-		st.root, ok = d.cache.Find(st.mountKey)
+		var newest string
+		m.locked(func() { newest = m.way })
+		for _, st.mountKey = range []string{newest, u.way()} {
+			if st.mountKey != "" {
+				if st.root, ok = d.cache.Find(st.mountKey); ok {
+					break
+				}
+			}
+		}
 		return st, ok
 	}
 	var err error

@@ -123,7 +123,7 @@ func (d *Driver) sites(secrets map[string]string) []*site {
 	for _, m := range d.allMonitors() {
 		m.locked(func() {
 			if m.lastSite != nil && m.lastSite.name == "" {
-				byLabel[m.label] = m.lastSite
+				byLabel[m.label] = d.renewed(m.lastSite)
 			}
 		})
 	}
@@ -148,7 +148,7 @@ func (d *Driver) namedSite(name string) (*site, error) {
 	m := d.monitor(name)
 	m.locked(func() {
 		if last := m.lastSite; last != nil && last.Address == s.Address && len(last.settings.Secrets) > 0 && !last.settings.StoreSecrets {
-			s = last
+			s = d.renewed(last)
 		}
 	})
 	return s, nil

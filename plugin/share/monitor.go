@@ -13,7 +13,7 @@ import (
 type monitor struct {
 	label string
 	slots chan struct{}
-	locks volume.Locks
+	locks *volume.Locks
 	// copySlots bounds the copies that run at once.
 	copySlots chan struct{}
 
@@ -29,6 +29,8 @@ type monitor struct {
 	beats    map[string]time.Time // our own, by holder
 	watched  map[string]sighting  // other nodes', by holder
 
+	way        string // the cached mount that the config leads to, if the back end has a Condition
+	condition  volume.Health
 	health     volume.Health
 	checking   chan struct{} // closed when the running check ends
 	checkBegan time.Time
@@ -47,15 +49,19 @@ type fileStamp struct {
 
 type sighting struct{ beat, since time.Time }
 
+func newMonitor(label string, locks *volume.Locks) *monitor {
+	return &monitor{
+		label: label, locks: locks, slots: make(chan struct{}, workersPerStore), copySlots: make(chan struct{}, copiesPerStore),
+		beats: map[string]time.Time{}, watched: map[string]sighting{}, reclaimAt: time.Now(),
+	}
+}
+
 func (d *Driver) monitor(label string) *monitor {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	m := d.monitors[label]
 	if m == nil {
-		m = &monitor{
-			label: label, slots: make(chan struct{}, workersPerStore), copySlots: make(chan struct{}, copiesPerStore),
-			beats: map[string]time.Time{}, watched: map[string]sighting{}, reclaimAt: time.Now(),
-		}
+		m = newMonitor(label, new(volume.Locks))
 		d.monitors[label] = m
 	}
 	m.locked(func() { m.asked = time.Now() })

@@ -57,7 +57,8 @@ func KindOf(err error) Kind {
 	case syscall.EACCES, syscall.EPERM, syscall.EROFS:
 		return Refused
 	case syscall.ESTALE, syscall.EHOSTDOWN, syscall.EHOSTUNREACH, syscall.ENETUNREACH, syscall.ENOTCONN,
-		syscall.ECONNREFUSED, syscall.ECONNRESET, syscall.ECONNABORTED, syscall.ETIMEDOUT, syscall.EAGAIN, syscall.EIO:
+		syscall.ECONNREFUSED, syscall.ECONNRESET, syscall.ECONNABORTED, syscall.ETIMEDOUT, syscall.EAGAIN, syscall.EIO,
+		syscall.ECOMM, syscall.EREMOTEIO:
 		return Unreachable
 	default:
 		return Internal
