@@ -70,13 +70,11 @@ func TestBothWaysToBindGiveTheSameFlags(t *testing.T) {
 	}
 }
 
-func TestBothWaysToNumberAMountAgree(t *testing.T) {
+func TestAMountsNumberIsTheTables(t *testing.T) {
 	dir := source(t, sandbox.TempDir(t), 0)
-	byCall, err := idOf(dir.FD())
+	listed, err := Describe(dir.Path())
 	require.NoError(t, err)
-	byProc, err := idFromProc(dir.FD())
-	require.NoError(t, err)
-	require.Equal(t, byCall, byProc)
+	require.Equal(t, dir.Path(), listed.Mountpoint)
 }
 
 func TestRemoveTakesStackedMountsAndLeavesABusyOneWhole(t *testing.T) {

@@ -40,23 +40,20 @@ func idAt(path string, flags int) (int, error) {
 	return idOf(fd)
 }
 
-// idOf returns the kernel's number for the mount that fd is on.
+// idOf returns the kernel's number for the mount that fd is on. statx would give it too, but BeeGFS asks its server
+// even when told not to, and waits for as long as that is dead.
 func idOf(fd int) (int, error) {
-	var st unix.Statx_t
-	err := unix.Statx(fd, "", unix.AT_EMPTY_PATH|unix.AT_STATX_DONT_SYNC, unix.STATX_MNT_ID, &st)
-	if err == nil && st.Mask&unix.STATX_MNT_ID != 0 {
-		return int(st.Mnt_id), nil
+	info, err := unix.Open("/proc/self/fdinfo/"+strconv.Itoa(fd), unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return 0, fmt.Errorf("cannot read /proc/self/fdinfo: %s", err.Error()) // no number, lest it pass for the folder's
 	}
-	return idFromProc(fd)
-}
-
-// idFromProc serves kernels before 5.8, and mounts so dead that they refuse statx.
-func idFromProc(fd int) (int, error) {
-	info, err := os.ReadFile("/proc/self/fdinfo/" + strconv.Itoa(fd))
+	defer unix.Close(info)
+	var text [256]byte
+	n, err := unix.Read(info, text[:])
 	if err != nil {
 		return 0, err
 	}
-	_, rest, _ := strings.Cut(string(info), "mnt_id:")
+	_, rest, _ := strings.Cut(string(text[:n]), "mnt_id:")
 	line, _, _ := strings.Cut(rest, "\n")
 	return strconv.Atoi(strings.TrimSpace(line))
 }
