@@ -125,8 +125,8 @@ func serve(ctx context.Context, f *serveFlags) error {
 	if err != nil {
 		return err
 	}
-	if nomad.Disposable(f.dataDir) {
-		return fmt.Errorf("--data-dir %s is in the allocation's folder, which Nomad deletes with all that is stored or mounted in it; name a host folder such as /var/lib/pannier", f.dataDir)
+	if err := f.settleDataDir(b, task); err != nil {
+		return err
 	}
 	driver, err := share.New(share.Options{Backend: b, Config: live, NodeID: f.nodeID, StateDir: f.stateDir(b, f.instance()), Orchestrator: task, Log: log})
 	if err != nil {
