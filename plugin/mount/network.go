@@ -61,7 +61,7 @@ func FileSystem(fsType, source, target string, options Options) error {
 	if len(data) >= 4096 {
 		return volume.Invalid.Errorf("the mount options and credentials come to more than the kernel's limit of 4095 bytes; shorten them")
 	}
-	err := unix.Mount(source, target, fsType, flags, data)
+	err := mountFileSystem(source, target, fsType, flags, data)
 	switch {
 	case errors.Is(err, unix.ENODEV):
 		return volume.Unsupported.Errorf("the kernel module %s is missing; install it and run `modprobe %[1]s` on the host", fsType)

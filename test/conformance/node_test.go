@@ -77,6 +77,7 @@ func (n *node) writeConfig() {
 
 func (n *node) storeFlags() []string {
 	flags := []string{"--backend", n.r.kind, "--data-dir", n.path("data")}
+	flags = append(flags, n.r.fileFlags...)
 	if len(n.r.named) > 0 {
 		flags = append(flags, "--config-path", n.path("config.yaml"), "--secrets-path", n.path("secrets.yaml"))
 	}
@@ -84,9 +85,9 @@ func (n *node) storeFlags() []string {
 }
 
 func (n *node) program(args ...string) *exec.Cmd {
-	cmd := exec.Command(sandbox.Binary(n.r), args...)
+	cmd := exec.Command(n.r.binary(), args...)
 	// No PATH: the plugin must need no other program. Nor may it find the caller's Nomad or Consul.
-	cmd.Env = append([]string{"CSI_ENDPOINT=unix://" + n.path("csi.sock")}, n.env...)
+	cmd.Env = slices.Concat([]string{"CSI_ENDPOINT=unix://" + n.path("csi.sock")}, n.r.env, n.env)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	return cmd
 }

@@ -37,6 +37,9 @@ type rig struct {
 	top   settings
 	named map[string]*store
 	nodes []*node
+	// env and fileFlags are given to every node and command.
+	env, fileFlags []string
+	standIn        string // the folder of the stand-in for the kernel and the tools, if there is one
 }
 
 func withRig(t *testing.T, b backend, test func(*rig)) {

@@ -48,6 +48,7 @@ type store struct {
 }
 
 func TestMain(m *testing.M) {
+	actAsStandIn()
 	if endpoint := os.Getenv(sanityVar); endpoint != "" {
 		os.Exit(runSanity(endpoint))
 	}

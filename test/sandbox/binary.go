@@ -15,27 +15,41 @@ import (
 )
 
 var (
-	buildDir string
-	build    = sync.OnceValues(func() (string, error) {
-		if path := os.Getenv("PANNIER_BIN"); path != "" {
-			return filepath.Abs(path)
-		}
-		var err error
-		if buildDir, err = MkdirTemp(); err != nil {
-			return "", err
-		}
-		path := filepath.Join(buildDir, "pannier")
-		cmd := exec.CommandContext(context.Background(), "go", "build", "-trimpath", "-buildvcs=false",
-			"-o", path, "github.com/pannier-csi/pannier/cmd/pannier")
-		cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
-		return path, OnHostNetwork(func() error {
-			if out, err := cmd.CombinedOutput(); err != nil {
-				return fmt.Errorf("cannot build pannier (or set PANNIER_BIN): %w\n%s", err, out)
-			}
-			return nil
-		})
+	buildDir    string
+	newBuildDir = sync.OnceValue(func() (err error) {
+		buildDir, err = MkdirTemp()
+		return err
 	})
+	build        = sync.OnceValues(func() (string, error) { return compile("PANNIER_BIN", "") })
+	buildStandIn = sync.OnceValues(func() (string, error) { return compile("PANNIER_STANDIN_BIN", "standin") })
 )
+
+func compile(variable, tag string) (string, error) {
+	if path := os.Getenv(variable); path != "" {
+		return filepath.Abs(path)
+	}
+	if err := newBuildDir(); err != nil {
+		return "", err
+	}
+	path := filepath.Join(buildDir, tag, "pannier")
+	cmd := exec.CommandContext(context.Background(), "go", "build", "-trimpath", "-buildvcs=false", "-tags", tag,
+		"-o", path, "github.com/pannier-csi/pannier/cmd/pannier")
+	cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
+	return path, OnHostNetwork(func() error {
+		if out, err := cmd.CombinedOutput(); err != nil {
+			return fmt.Errorf("cannot build pannier (or set %s): %w\n%s", variable, err, out)
+		}
+		return nil
+	})
+}
+
+// StandInBinary is Binary for a build in which a program stands in for the kernel's mount of a file system.
+func StandInBinary(t testing.TB) string {
+	t.Helper()
+	path, err := buildStandIn()
+	require.NoError(t, err)
+	return path
+}
 
 // Binary returns the path of the pannier binary: $PANNIER_BIN, or one built once for the whole process.
 func Binary(t testing.TB) string {
