@@ -15,7 +15,19 @@ delegate() {
 	done
 }
 
-trap '((${#groups[@]} == 0)) || find "${groups[@]}" -depth -type d -delete' EXIT
+# Each nsenter is in the cgroups but outside the PID namespace, and ends a moment after it.
+remove_cgroups() {
+	local group
+	for group in "${groups[@]}"; do
+		for _ in {1..300}; do
+			find "$group" -depth -type d -delete 2>/dev/null && continue 2
+			sleep 0.1
+		done
+		find "$group" -depth -type d -delete
+	done
+}
+
+trap remove_cgroups EXIT
 if [[ -e $root/cgroup.controllers ]]; then
 	# Only a cgroup without processes can pass controllers on, so the host's hangs from the root and has a leaf.
 	groups=("$root/pannier-$$")

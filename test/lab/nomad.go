@@ -39,8 +39,15 @@ server {
 }`, c.options.HeartbeatGrace, c.options.ServerHCL)); err != nil {
 		return err
 	}
-	return wait("the Nomad server", func() error {
+	if err := wait("the Nomad server", func() error {
 		_, _, err := c.Nomad.ACLTokens().BootstrapOpts(c.NomadToken, nil)
+		return err
+	}); err != nil {
+		return err
+	}
+	// A client that comes before the first key is turned away for up to half a minute.
+	return wait("Nomad's keyring", func() error {
+		_, _, err := c.Nomad.Variables().Update(&nomad.Variable{Path: "lab", Items: map[string]string{"ready": "yes"}}, nil)
 		return err
 	})
 }

@@ -59,7 +59,7 @@ func (j *Job) describe(allocs []*nomad.AllocationListStub) string {
 	return text
 }
 
-var trouble = regexp.MustCompile(`(?im)^.*(warn|err|fail|fatal|panic|cannot|invalid|not found).*$`)
+var trouble = regexp.MustCompile(`(?m)^.*(\[ERROR\]|level=(error|fatal)|Error|panic|failed to|not found).*$`)
 
 func (c *Cluster) daemonLogs() string {
 	paths, _ := filepath.Glob(filepath.Join(c.Dir, "log", "*"))

@@ -28,6 +28,13 @@ func TestConsulShowsThePluginsHealth(t *testing.T) {
 		}
 	}
 	setConfig(config)()
+	// Nomad's templates log in by workload identity, which needs a newer Consul, so anyone may read the key.
+	policy, _, err := c.Consul.ACL().PolicyCreate(&consul.ACLPolicy{Name: "config", Rules: `key "pannier/config" { policy = "read" }`}, nil)
+	require.NoError(t, err)
+	_, _, err = c.Consul.ACL().TokenUpdate(&consul.ACLToken{
+		AccessorID: "00000000-0000-0000-0000-000000000002", Policies: []*consul.ACLTokenPolicyLink{{ID: policy.ID}},
+	}, nil)
+	require.NoError(t, err)
 	plugin := c.installMonolith(t, "config_key=pannier/config")
 	first := plugin.Await(t, running, 1)[0]
 	c.create(t, "data")
@@ -98,8 +105,8 @@ func TestSecretsRotateUnderAWritingJob(t *testing.T) {
 		c := newCluster(t, lab.Options{Clients: 1, Consul: true, Vault: true})
 		c.vars = append(c.vars, "secrets_from=vault", "secrets_path=kv/pannier")
 		c.rotateToken(t, func(token string) {
-			// Nomad reads a secret again as its lease runs out, which without a ttl takes minutes.
-			require.NoError(t, c.VaultWrite("kv/pannier", fmt.Sprintf(`{"consul_token": %q, "ttl": "3s"}`, token)))
+			// Nomad reads a secret again as its lease runs out, and renders only after five quiet seconds.
+			require.NoError(t, c.VaultWrite("kv/pannier", fmt.Sprintf(`{"consul_token": %q, "ttl": "10s"}`, token)))
 		})
 	})
 }

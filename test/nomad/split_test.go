@@ -63,7 +63,7 @@ func TestSplitModeWithTwoControllers(t *testing.T) {
 		c.create(t, "moved")
 		w := c.startWriter(t, lab.Task{Volume: "moved", Service: true})
 		first, drained := w.alloc.ID, w.node()
-		_, err := c.Nomad.Nodes().UpdateDrain(drained.ID, &nomad.DrainSpec{Deadline: time.Second}, false, nil)
+		_, err := c.Nomad.Nodes().UpdateDrain(drained.ID, &nomad.DrainSpec{Deadline: time.Hour}, false, nil)
 		require.NoError(t, err)
 
 		w.follow(t)

@@ -50,7 +50,9 @@ func (c *cluster) testVolumes(t *testing.T, plugin *lab.Job) {
 		require.Equal(t, []string{w.alloc.ID}, w.finish(t))
 		c.MustCLI(t, "", "volume", "delete", "replaced")
 	})
-	awaitNoMounts(t, c.Nodes[0])
+	if !t.Failed() {
+		awaitNoMounts(t, c.Nodes[0])
+	}
 }
 
 func (c *cluster) shippedExamplesWork(t *testing.T) {
@@ -87,7 +89,8 @@ func (c *cluster) ownerAndModeKeepOtherUsersOut(t *testing.T) {
 	require.Equal(t, "1234:1234 770", c.run(t, lab.Task{
 		Volume: "owned", Driver: "docker", User: "1234:1234", Script: "touch /data/mine; stat -c '%u:%g %a' /data",
 	}))
-	require.Contains(t, c.sh(t, "owned", "ls /data 2>&1 || true"), "Permission denied")
+	// Not under exec, which gives even nobody the capability to override file modes.
+	require.Contains(t, c.run(t, lab.Task{Volume: "owned", Driver: "docker", User: "4321:4321", Script: "ls /data 2>&1 || true"}), "Permission denied")
 }
 
 func (c *cluster) perAllocVolumesAreApart(t *testing.T) {
@@ -127,10 +130,11 @@ func (c *cluster) readOnlyClaimCannotWrite(t *testing.T) {
 }
 
 func (c *cluster) expandKeepsAMountedVolumeUsable(t *testing.T) {
-	c.create(t, "grown", `capacity_min = "10MiB"`, `capacity_max = "10MiB"`)
+	// Without a mount_options block, Nomad takes any update of a claimed volume for a change of its mount options.
+	c.create(t, "grown", `capacity_min = "10MiB"`, "mount_options {}")
 	require.EqualValues(t, 10<<20, c.Volume(t, "grown").Capacity)
 	w := c.startWriter(t, lab.Task{Volume: "grown"})
-	c.create(t, "grown", `capacity_min = "30MiB"`, `capacity_max = "30MiB"`)
+	c.create(t, "grown", `capacity_min = "30MiB"`, "mount_options {}")
 	require.EqualValues(t, 30<<20, c.Volume(t, "grown").Capacity)
 	require.Equal(t, []string{w.alloc.ID}, w.finish(t))
 }
