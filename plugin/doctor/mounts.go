@@ -12,6 +12,7 @@ import (
 
 	"github.com/pannier-csi/pannier/plugin/nomad"
 	"github.com/pannier-csi/pannier/plugin/status"
+	"github.com/pannier-csi/pannier/plugin/volume"
 )
 
 // The plugin ID in a target path, as the host names it.
@@ -101,7 +102,7 @@ func sweep(i *status.Instance) string {
 	case i.AllocID == "":
 		return "# run `pannier doctor` on " + i.Host() + " after stopping this plugin, which Nomad does not run"
 	case strings.Contains(i.Cleanup, "Permission denied"):
-		return command("nomad", "acl", "policy", "apply", "-namespace", p.Namespace, "-job", p.Job, "pannier-"+policyName.ReplaceAllString(p.Job, "-"),
+		return command("nomad", "acl", "policy", "apply", "-namespace", p.Namespace, "-job", p.Job, "pannier-plugin-"+volume.Digest(p.Namespace, p.Job)[:6],
 			"consul/acl/nomad-plugin.hcl") + " && " + reload(i)
 	case i.Cleanup != "":
 		return "# the plugin unmounts them once it can ask Nomad: " + i.Cleanup
@@ -109,5 +110,3 @@ func sweep(i *status.Instance) string {
 		return reload(i)
 	}
 }
-
-var policyName = regexp.MustCompile(`[^A-Za-z0-9-]`)
