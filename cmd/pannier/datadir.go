@@ -22,7 +22,18 @@ func (f *storeFlags) settleDataDir(b share.Backend, task *nomad.Task) error {
 	if nomad.Disposable(f.dataDir) {
 		return fmt.Errorf("--data-dir %s is in the allocation's folder, which Nomad deletes with all that is stored or mounted in it; name a host folder such as /var/lib/pannier", f.dataDir)
 	}
+	if task.Contained() && !b.NodeLocal && onOverlay(f.dataDir) {
+		return fmt.Errorf("--data-dir %s is in the container's own file system, so a restart would lose track of mounted volumes; mount a host folder there", f.dataDir)
+	}
 	return nil
+}
+
+func onOverlay(dir string) bool {
+	under, err := mount.Describe(dir)
+	if err != nil && dir != filepath.Dir(dir) {
+		return onOverlay(filepath.Dir(dir))
+	}
+	return err == nil && under.FSType == "overlay"
 }
 
 func fromHost(dir string) bool {

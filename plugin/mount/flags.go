@@ -1,6 +1,7 @@
 package mount
 
 import (
+	"regexp"
 	"slices"
 	"strings"
 	"unicode"
@@ -38,6 +39,10 @@ var fstabWords = []string{
 	"defaults", "_netdev", "auto", "noauto", "nofail", "nouser", "user", "users", "async", "bind", "intr", "nointr", "bg", "fg",
 }
 
+// quotedContext is the one kind of option whose quotes the kernel honours. In any other it would split at a quoted
+// comma, and find options that no check here has seen.
+var quotedContext = regexp.MustCompile(`^(fs|def|root)?context="[\w.-]+:[\w.-]+:[\w.-]+(:[sc0-9,.:-]+)?"$`)
+
 // ParseFlags splits mount flags into those of the bind and the options of the file system. Later ones win.
 func ParseFlags(given []string) (Flags, Options, error) {
 	flags := Flags{set: unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NODEV}
@@ -49,8 +54,8 @@ func ParseFlags(given []string) (Flags, Options, error) {
 	for _, word := range split(text) {
 		word = strings.TrimSpace(word)
 		lower := strings.ToLower(word)
-		if strings.ContainsFunc(word, unicode.IsControl) || strings.Count(word, `"`)%2 != 0 {
-			return flags, nil, volume.Invalid.Errorf("a mount flag holds a control character or an unclosed quote; remove it, and put passwords in secrets")
+		if strings.ContainsFunc(word, unicode.IsControl) || strings.Contains(word, `"`) && !quotedContext.MatchString(word) {
+			return flags, nil, volume.Invalid.Errorf("a mount flag holds a control character, or a quote outside an SELinux context; remove it, and put passwords in secrets")
 		}
 		if change, ok := bindFlags[lower]; ok {
 			flags.set = flags.set&^change.clear | change.set

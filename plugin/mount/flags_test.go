@@ -11,14 +11,14 @@ import (
 )
 
 func TestFlagsAreSplitAndFstabWordsDropped(t *testing.T) {
-	flags, options, err := ParseFlags([]string{" RO, _netdev,defaults", "", "Vers=4.2,x-systemd.automount,rw", `context="a,b"`, "password=MiXed"})
+	flags, options, err := ParseFlags([]string{" RO, _netdev,defaults", "", "Vers=4.2,x-systemd.automount,rw", `context="u:r:t:s0:c1,c2"`, "password=MiXed"})
 	require.NoError(t, err)
 	require.True(t, flags.ReadOnly(), "rw must not undo ro")
-	require.Equal(t, Options{"vers=4.2", `context="a,b"`, "password=MiXed"}, options)
+	require.Equal(t, Options{"vers=4.2", `context="u:r:t:s0:c1,c2"`, "password=MiXed"}, options)
 }
 
 func TestBadFlagsAreRefusedWithoutBeingShown(t *testing.T) {
-	for _, flag := range []string{"canary\nro", `canary="`, "canary\x00", strings.Repeat("canary", MaxFlags)} {
+	for _, flag := range []string{"canary\nro", `canary="`, `canary="a,ip=127.0.0.9,b"`, `context="canary,ip=127.0.0.9"`, "canary\x00", strings.Repeat("canary", MaxFlags)} {
 		_, _, err := ParseFlags([]string{flag})
 		require.ErrorIs(t, err, volume.Invalid)
 		require.NotContains(t, err.Error(), "canary")

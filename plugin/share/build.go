@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"path"
-	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -109,17 +107,14 @@ func (b *build) makeData() error {
 // setOwner gives the data its owner and mode. fallback is the mode if the volume sets none of the three; -1 keeps it.
 func (b *build) setOwner(fallback int) error {
 	values := b.values()
-	if b.Parameters.Has(KeySubDir) {
-		created, err := b.st.makeOutside(b.st.inShare(b.Parameters.Text(KeySubDir)))
-		if err != nil {
-			return err
-		}
-		if !created {
-			values, fallback = b.Parameters, -1
-		}
-	}
 	if fallback >= 0 && (values.Has(KeyUID) || values.Has(KeyGID)) {
 		fallback = 0o770
+	}
+	if b.Parameters.Has(KeySubDir) {
+		if err := b.st.makeSubDir(b.Parameters.Text(KeySubDir), values, fallback); err != nil {
+			return err
+		}
+		values, fallback = b.Parameters, -1 // a folder that was there gets only what the volume itself asks for
 	}
 	data, err := b.data()
 	if err != nil {
@@ -189,51 +184,4 @@ func (b *build) abandon(ctx context.Context) {
 	if err := b.st.erase(context.WithoutCancel(ctx), b.work, b.name); err != nil {
 		b.st.d.Log.Warn("cannot remove unfinished work yet", "store", b.st.label(), "error", err)
 	}
-}
-
-// checkSubDir refuses a folder that would expose the store's own, and with them every volume.
-func (s *site) checkSubDir(subDir string) error {
-	first, _, _ := strings.Cut(strings.ToLower(subDir), "/")
-	reserved := []string{baseFolder}
-	if s.Remote == nil {
-		reserved = append([]string{"", storeFile}, storeDirs...)
-	}
-	for _, name := range reserved {
-		if first == name {
-			return volume.Invalid.Errorf(`key "subDir": %q is, or holds, the store's own folders; name another folder, or register a Pannier volume by its ID`, "/"+subDir)
-		}
-	}
-	return nil
-}
-
-// outside opens a folder of the share that is not Pannier's.
-func (st *store) outside(subDir string) (tree.Dir, error) {
-	if err := st.checkSubDir(subDir); err != nil {
-		return tree.Dir{}, err
-	}
-	dir, err := freshSub(st.root, st.inShare(subDir))
-	if missing(err) {
-		return dir, volume.NotFound.Errorf("%s has no folder %q (links are not followed); make it, or correct subDir", st.Address, subDir)
-	}
-	return dir, err
-}
-
-func (st *store) makeOutside(subDir string) (created bool, err error) {
-	dir, err := st.root.Sub(path.Dir(subDir))
-	if errors.Is(err, fs.ErrNotExist) {
-		if _, err = st.makeOutside(path.Dir(subDir)); err == nil {
-			dir, err = st.root.Sub(path.Dir(subDir))
-		}
-	}
-	if errors.Is(err, unix.ENOTDIR) {
-		return false, volume.Invalid.Errorf(`key "subDir": %q leads through a file or a link; give the folder's own path`, subDir)
-	}
-	if err != nil {
-		return false, err
-	}
-	defer dir.Close()
-	if err = dir.Mkdir(path.Base(subDir), 0o755); errors.Is(err, fs.ErrExist) {
-		return false, nil
-	}
-	return err == nil, err
 }

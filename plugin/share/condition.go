@@ -23,16 +23,24 @@ func (d *Driver) renewed(s *site) *site {
 }
 
 // sound notes what the kernel's client says of a store's servers, which it knows even while every call to them
-// waits. It returns the store's monitor.
+// waits. It returns the store's monitor, which is a new one if a reload has moved the store.
 func (d *Driver) sound(label string) *monitor {
 	m := d.monitor(label)
 	s, err := d.siteOf(label)
-	if err != nil || s.Condition == nil {
+	if err != nil {
 		return m
 	}
-	way := d.cache.Key(s.Remote)
+	var way string
+	if s.Condition != nil {
+		way = d.cache.Key(s.Remote)
+	}
 	var fresh *monitor
 	m.locked(func() {
+		// What is stuck on the store's old server must not hold up its new one.
+		if m.address != "" && m.address != s.Address {
+			fresh = newMonitor(label, new(volume.Locks))
+			return
+		}
 		// Work that waits on a client with an old secret waits for many minutes, and says nothing about the new one.
 		if m.way != "" && m.way != way && m.running > 0 {
 			fresh = newMonitor(label, m.locks)
@@ -44,6 +52,9 @@ func (d *Driver) sound(label string) *monitor {
 		d.mu.Lock()
 		d.monitors[label] = m
 		d.mu.Unlock()
+	}
+	if m.locked(func() { m.address = s.Address }); s.Condition == nil {
+		return m
 	}
 	state, reason := s.Condition(d.cache.Point(way))
 	m.locked(func() {

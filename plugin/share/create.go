@@ -226,7 +226,7 @@ func (d *Driver) fill(ctx context.Context, jobName string, o *order) error {
 			}
 			m.Capacity = max(m.Capacity, source.Capacity)
 			m.Settings = m.Settings.Over(nil)
-			for _, key := range []*config.Key{KeyUID, KeyGID, KeyMode} { // a copy keeps its source's owner, not the store's
+			for _, key := range ownerKeys { // a copy keeps its source's owner, not the store's
 				if delete(m.Settings, key.Name); to.NoOwners && source.values().Has(key) {
 					m.Settings[key.Name] = source.values().Text(key)
 				}

@@ -72,7 +72,7 @@ func New(opts Options) (*Driver, error) {
 	}
 	d := &Driver{
 		Options: opts, keys: opts.Backend.AllKeys(), state: st,
-		journal:  &journal{state: st, uses: map[string]use{}},
+		journal:  &journal{state: st, uses: map[string]use{}, unsynced: map[string]bool{}},
 		cache:    mount.NewCache(st.path("mounts"), st.secret),
 		binder:   mount.Binder{Scratch: st.path("scratch")},
 		stages:   stages{byPath: map[string]stage{}},
@@ -91,7 +91,8 @@ func (d *Driver) Start(controller bool) {
 	d.sweep()
 	d.every(d.beatEvery, d.beat)
 	d.every(func() time.Duration { return 3 * d.beatEvery() }, d.sweep)
-	d.recall(controller)
+	d.every(d.beatEvery, d.journal.sync)
+	d.every(func() time.Duration { return time.Hour }, func() { d.recall(controller) })
 	d.every(d.checkEvery, d.patrol)
 	d.every(func() time.Duration { return d.idleAfter() / 5 }, d.dropIdle)
 	if controller {

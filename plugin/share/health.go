@@ -53,12 +53,17 @@ func (d *Driver) watched() []string {
 	return slices.Sorted(maps.Keys(labels))
 }
 
-// recall goes once to each inline store that an earlier process used, whose trash and health would be forgotten.
+// recall goes to each inline store that an earlier process used, whose trash and health would be forgotten.
 func (d *Driver) recall(controller bool) {
 	inUse := d.journal.stores()
 	for _, s := range d.sites(nil) {
-		if s.name == "" && (controller || inUse[s.label()]) {
+		if s.name == "" && inUse[s.label()] {
 			d.monitor(s.label()).used(s)
+		} else if s.name == "" && controller {
+			// If this fails, the server may be retired or its secrets may come with the next call. Neither is a fault.
+			d.once("recall "+s.label(), func() {
+				_, _ = observe(d.life, d, s, func(st *store) (none, error) { return none{}, st.identify() })
+			})
 		}
 	}
 }
@@ -122,7 +127,12 @@ func (d *Driver) checkStore(m *monitor, force bool) (health volume.Health, check
 		}
 	}
 	m.begin()
-	health, err = attempt(d.life, d, s, m, (*store).health)
+	if st, ok := d.borrow(s, m); ok {
+		health, err = st.health()
+		st.close()
+	} else {
+		health, err = attempt(d.life, d, s, m, (*store).health)
+	}
 	m.end()
 	m.locked(func() {
 		if m.deniedAs = ""; errors.Is(err, volume.Denied) {
@@ -133,6 +143,19 @@ func (d *Driver) checkStore(m *monitor, force bool) (health volume.Health, check
 		health.State, health.Cause, health.Reason = volume.Critical, volume.KindOf(err), s.wrap(err).Error()
 	}
 	return health, true
+}
+
+// borrow opens a store through the mount of a volume, if the volume's secrets were lost with an earlier process.
+func (d *Driver) borrow(s *site, m *monitor) (*store, bool) {
+	if s.Remote == nil || len(s.settings.Secrets) > 0 || s.name != "" {
+		return nil, false
+	}
+	for _, u := range d.journal.all() {
+		if u.Store == m.label && !u.ended && u.Process != d.state.process {
+			return d.reopen(u, m)
+		}
+	}
+	return nil, false
 }
 
 func (st *store) health() (volume.Health, error) {

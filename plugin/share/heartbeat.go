@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"strings"
 	"time"
 
 	"github.com/pannier-csi/pannier/plugin/mount"
@@ -43,8 +44,11 @@ func (st *store) beat(holder string) error {
 func (d *Driver) beat() {
 	type heart struct{ store, holder string }
 	ways := map[heart]map[string]use{} // one use for each way that leads there
+	ended := map[string][]use{}
 	for _, u := range d.journal.all() {
-		if h, ok := parseHold(u.Hold); ok && !u.ended {
+		if u.ended {
+			ended[u.Store] = append(ended[u.Store], u)
+		} else if h, ok := parseHold(u.Hold); ok && strings.HasPrefix(h.holder, d.state.boot) {
 			key := heart{u.Store, h.holder}
 			if ways[key] == nil {
 				ways[key] = map[string]use{}
@@ -55,6 +59,14 @@ func (d *Driver) beat() {
 	for key, uses := range ways {
 		for way, u := range uses {
 			d.once("beat "+key.store+key.holder+way, func() {
+				// A beat vouches for all of this node's holds, so those that are over get a moment to go first.
+				brief, cancel := context.WithTimeout(d.life, d.beatEvery()/4)
+				defer cancel()
+				for _, over := range ended[key.store] {
+					if _ = d.finish(brief, over); brief.Err() != nil {
+						break
+					}
+				}
 				if err := d.revisit(d.life, u, func(st *store, _ volume.ID) error { return st.beat(key.holder) }); err != nil {
 					d.Log.Warn("cannot write the heartbeat, so other nodes may take over this node's volumes", "store", key.store, "error", err)
 				}
@@ -187,7 +199,7 @@ func (d *Driver) sweep() {
 		}
 	}
 	for label, uses := range suspects {
-		d.once("sweep "+label, func() {
+		d.once("sweep "+d.monitor(label).name(), func() {
 			for _, u := range uses {
 				if err := d.finish(d.life, u); err != nil && !errors.Is(d.life.Err(), context.Canceled) {
 					d.Log.Warn("cannot drop a hold yet", "volume", u.ID, "error", err)
@@ -197,12 +209,4 @@ func (d *Driver) sweep() {
 	}
 }
 
-func (d *Driver) dropIdle() {
-	keep := map[string]bool{}
-	for _, u := range d.journal.all() {
-		for _, key := range u.Mounts {
-			keep[key] = true
-		}
-	}
-	d.cache.DropIdle(d.life, d.idleAfter(), keep)
-}
+func (d *Driver) dropIdle() { d.cache.DropIdle(d.life, d.idleAfter(), d.journal.mounts()) }

@@ -1,8 +1,10 @@
 package share
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"io/fs"
 	"net/url"
 	"regexp"
 	"slices"
@@ -102,25 +104,33 @@ func (hs holds) list() ([]hold, error) {
 
 // lastSeen returns the time of the holder's last heartbeat, by the holder's clock.
 func (hs holds) lastSeen(h hold) (time.Time, error) {
+	seen, _, err := hs.lastSign(h)
+	return seen, err
+}
+
+// lastSign also names the file that the time is from: the heartbeat, or the hold if that has been reclaimed.
+func (hs holds) lastSign(h hold) (seen time.Time, file string, err error) {
 	nodes, err := hs.e.st.dir(nodesDir)
-	var seen time.Time
 	if err == nil {
 		defer nodes.Close()
 		if seen, err = modified(nodes, h.holder); missing(err) && nodes.Refresh() == nil {
 			seen, err = modified(nodes, h.holder)
 		}
 	}
-	if missing(err) {
-		if seen, err = modified(hs.Dir, h.String()); missing(err) {
-			return time.Now(), nil // dropped this instant
-		}
+	if !missing(err) {
+		return seen, h.holder, err
 	}
-	return seen, err
+	if seen, err = modified(hs.Dir, h.String()); missing(err) {
+		seen, err = time.Now(), nil // dropped this instant
+	}
+	return seen, h.String(), err
 }
 
-// rebooted reports whether the hold is from before this machine last started, on a store that no other reaches.
-func (st *store) rebooted(h hold) bool {
-	return !st.Shared && !strings.HasPrefix(h.holder, st.d.state.boot)
+// rebooted reports whether the hold is this node's own, from before it last started. A store that is not declared
+// shared may be reached by others all the same, so the boot's number alone does not tell.
+func (st *store) rebooted(h hold, seen time.Time) bool {
+	own := st.d.state
+	return !st.Shared && !strings.HasPrefix(h.holder, own.boot) && h.node == shortNode(st.d.NodeID) && seen.Before(own.booted)
 }
 
 // contested is a claim that has to wait, to see whether the other writer is alive.
@@ -143,13 +153,14 @@ func (hs holds) claim(h hold, firstSeen map[string]time.Time) error {
 			return err
 		}
 	}
-	if err := hs.e.st.beatIfDue(h.holder); err != nil {
-		return err
+	err := hs.e.st.beatIfDue(h.holder)
+	if err == nil {
+		err = hs.e.deleted(mark(hs.Dir, h.String()))
 	}
-	if err := mark(hs.Dir, h.String()); err != nil || !h.writes() {
-		return hs.e.deleted(err)
+	if h.writes() && (err == nil || errors.Is(err, fs.ErrPermission)) { // one that may not write its own still heeds others'
+		return cmp.Or(hs.checkRivals(h, firstSeen), err)
 	}
-	return hs.checkRivals(h, firstSeen)
+	return err
 }
 
 func (hs holds) checkRivals(h hold, firstSeen map[string]time.Time) error {
@@ -158,20 +169,23 @@ func (hs holds) checkRivals(h hold, firstSeen map[string]time.Time) error {
 		return err
 	}
 	for _, rival := range all {
-		if !h.excludes(rival) || hs.e.st.rebooted(rival) {
+		if !h.excludes(rival) {
 			continue
 		}
-		seen, err := hs.lastSeen(rival)
+		seen, sign, err := hs.lastSign(rival)
 		if err != nil {
 			return err
 		}
-		if first, ok := firstSeen[rival.holder]; ok && !first.Equal(seen) {
+		if hs.e.st.rebooted(rival, seen) {
+			continue
+		}
+		if first, ok := firstSeen[sign]; ok && !first.Equal(seen) {
 			return volume.Refused.Errorf("%s allows one writing node, and node %s has it and is alive; stop the allocation there first, or mount it read-only",
 				hs.e, rival.node)
 		}
-		firstSeen[rival.holder] = seen
+		firstSeen[sign] = seen
 		// Clocks differ, so an old heartbeat counts only after we have watched three beats fail to come.
-		watched := hs.e.st.monitor.unchangedFor(rival.holder, seen)
+		watched := hs.e.st.monitor.unchangedFor(sign, seen)
 		if watched < rival.silence && (time.Since(seen) < rival.silence || watched < rival.silence/4) {
 			return contested{hs.e.String(), rival}
 		}
@@ -218,7 +232,7 @@ func (e *entry) dropDeadHolds() error {
 			return err
 		}
 		switch silent := time.Since(seen); {
-		case e.st.rebooted(h), silent > abandonedAfter, h.kind == copying && silent > h.silence, e.st.d.ownAndOver(e.id, h):
+		case e.st.rebooted(h, seen), silent > abandonedAfter, h.kind == copying && silent > h.silence, e.st.d.ownAndOver(e.id, h):
 			if err := hs.Unlink(h.String()); err != nil {
 				return err
 			}

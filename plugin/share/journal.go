@@ -31,10 +31,12 @@ type use struct {
 	// ended says that the mount or the copy is gone, and only the hold is left to drop.
 	ended bool
 	noted time.Time
+	// outlives says that the hold is in a store that a reboot of this node does not clear.
+	outlives bool
 }
 
 func (st *store) newUse(id, target string) use {
-	u := use{ID: id, Target: target, Store: st.label(), Path: st.Path, Folder: st.Folder}
+	u := use{ID: id, Target: target, Store: st.label(), Path: st.Path, Folder: st.Folder, outlives: st.Shared}
 	if st.mountKey != "" {
 		u.Mounts = []string{st.mountKey}
 	}
@@ -53,11 +55,12 @@ func (u use) entry() (volume.ID, error) { return volume.ParseID(cmp.Or(u.Entry, 
 
 func (u use) key() string { return volume.Digest(u.ID, u.Target) }
 
-// journal keeps a file for each use. It needs no syncing, since no mount outlives a power cut.
+// journal keeps a file for each use.
 type journal struct {
-	state *state
-	mu    sync.Mutex
-	uses  map[string]use
+	state    *state
+	mu       sync.Mutex
+	uses     map[string]use
+	unsynced map[string]bool
 }
 
 func (j *journal) add(u use) error {
@@ -72,7 +75,9 @@ func (j *journal) add(u use) error {
 	}
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	j.uses[u.key()] = u
+	if j.uses[u.key()] = u; u.outlives {
+		j.unsynced[u.key()] = true
+	}
 	return nil
 }
 
@@ -139,4 +144,31 @@ func (j *journal) stores() map[string]bool {
 		labels[u.Store] = true
 	}
 	return labels
+}
+
+// mounts returns the keys of the cached mounts in use.
+func (j *journal) mounts() map[string]bool {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	keys := map[string]bool{}
+	for _, u := range j.uses {
+		for _, key := range u.Mounts {
+			keys[key] = true
+		}
+	}
+	return keys
+}
+
+// sync writes the new notes to disk. No mount outlives a power cut, but its hold on a file server does.
+func (j *journal) sync() {
+	j.mu.Lock()
+	pending := j.unsynced
+	j.unsynced = map[string]bool{}
+	j.mu.Unlock()
+	for key := range pending {
+		if f, err := os.Open(j.state.path("held", key)); err == nil {
+			_ = f.Sync()
+			_ = f.Close()
+		}
+	}
 }

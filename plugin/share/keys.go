@@ -67,6 +67,7 @@ var (
 		Help: "Mount flags, as a list or joined by commas. A volume's `mount_flags` come after these and win.",
 	}
 
+	ownerKeys  = config.Keys{KeyUID, KeyGID, KeyMode}
 	commonKeys = config.Keys{
 		KeyStore, KeyUID, KeyGID, KeyMode, keyOnDelete, keyKeepFor, keyEnforceSize, KeySubDir, keyMultiWriter, keyAnyNamespace,
 		keyBrowsable, keyMountOptions,

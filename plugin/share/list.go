@@ -1,11 +1,14 @@
 package share
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
 	"regexp"
 	"slices"
+	"sync"
+	"time"
 
 	"github.com/pannier-csi/pannier/plugin/config"
 	"github.com/pannier-csi/pannier/plugin/volume"
@@ -157,13 +160,31 @@ func (d *Driver) namedSite(name string) (*site, error) {
 // distinctSites returns one way to each store, by its identity. An inline store that cannot be reached is left out,
 // since its server may have been retired and nothing would ever take it off the list.
 func (d *Driver) distinctSites(ctx context.Context, secrets map[string]string) (map[string]*site, error) {
-	distinct := map[string]*site{}
-	for _, s := range d.sites(secrets) {
-		id, err := control(ctx, d, s, "", func(st *store) (string, error) {
-			err := st.identify()
-			return st.id, errors.Join(err, st.vanished())
+	sites := d.sites(secrets)
+	found := make([]outcome[string], len(sites))
+	var probes sync.WaitGroup
+	for i, s := range sites {
+		m := d.monitor(s.label())
+		var skip bool
+		if m.locked(func() {
+			skip = s.name == "" && time.Since(m.listFailed) < d.idleAfter() && m.lastUsed.Before(m.listFailed)
+		}); skip {
+			continue
+		}
+		probes.Go(func() {
+			found[i].value, found[i].err = control(ctx, d, s, "", func(st *store) (string, error) {
+				err := st.identify()
+				return st.id, cmp.Or(err, st.vanished())
+			})
+			if kind := volume.KindOf(found[i].err); kind == volume.Unreachable || kind == volume.TimedOut {
+				m.locked(func() { m.listFailed = time.Now() })
+			}
 		})
-		switch {
+	}
+	probes.Wait()
+	distinct := map[string]*site{}
+	for i, s := range sites {
+		switch id, err := found[i].value, found[i].err; {
 		case err != nil && s.name != "":
 			return nil, err
 		case err != nil:

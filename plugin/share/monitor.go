@@ -1,6 +1,7 @@
 package share
 
 import (
+	"fmt"
 	"sync"
 	"time"
 
@@ -29,6 +30,8 @@ type monitor struct {
 	beats    map[string]time.Time // our own, by holder
 	watched  map[string]sighting  // other nodes', by holder
 
+	address    string
+	listFailed time.Time
 	way        string // the cached mount that the config leads to, if the back end has a Condition
 	condition  volume.Health
 	health     volume.Health
@@ -67,6 +70,9 @@ func (d *Driver) monitor(label string) *monitor {
 	m.locked(func() { m.asked = time.Now() })
 	return m
 }
+
+// name differs for a monitor and its successor.
+func (m *monitor) name() string { return fmt.Sprintf("%s %p", m.label, m) }
 
 func (m *monitor) locked(do func()) {
 	m.mu.Lock()

@@ -3,6 +3,8 @@ package share
 import (
 	"context"
 	"errors"
+	"io/fs"
+	"maps"
 	"path/filepath"
 	"slices"
 	"time"
@@ -67,7 +69,13 @@ func (st *store) publish(ctx context.Context, p *publication) error {
 	}
 	if e != nil {
 		err = e.hold(p, &u, done)
-	} else if _, noted := st.d.journal.get(u.ID, u.Target); !noted || !done {
+	}
+	if e != nil && !p.ours && errors.Is(err, fs.ErrPermission) { // another login made the folder of holds
+		st.d.Log.Warn(unguarded, "volume", p.ID, "error", err)
+		st.d.journal.remove(u)
+		e, u.Hold, u.Entry, err = nil, "", "", nil
+	}
+	if _, noted := st.d.journal.get(u.ID, u.Target); e == nil && (!noted || !done) {
 		err = st.d.journal.add(u)
 	}
 	if err == nil && !done {
@@ -115,7 +123,11 @@ func (e *entry) dataToMount(ctx context.Context, p *publication, u *use) (tree.D
 		return e.data()
 	}
 	owned := *e.st.site
-	owned.settings.Values = p.context.Over(pick(e.values(), KeyUID, KeyGID, KeyMode)).Over(owned.settings.Values)
+	others := maps.Clone(owned.settings.Values)
+	for _, key := range ownerKeys { // the store's are for new volumes
+		delete(others, key.Name)
+	}
+	owned.settings.Values = p.context.Over(pick(e.values(), ownerKeys...)).Over(others)
 	var err error
 	if owned.Location, err = e.st.d.Backend.Locate(owned.settings); err != nil {
 		return tree.Dir{}, err

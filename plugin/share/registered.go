@@ -110,6 +110,8 @@ func (st *store) registered(s subject) (tree.Dir, error) {
 	return st.outside(folder)
 }
 
+const unguarded = "cannot keep other nodes from writing to a registered folder"
+
 // registeredEntry returns a place for the hold of a registered folder's one writer, or nil if it needs none or can
 // have none. A whole share has no place outside the volume, where our files would be in its owner's way.
 func (st *store) registeredEntry(p *publication) (*entry, error) {
@@ -120,10 +122,10 @@ func (st *store) registeredEntry(p *publication) (*entry, error) {
 	holds := st.inBase(lockName(id) + "/" + id.Generation + "/" + holdsDir)
 	err := st.establish()
 	if err == nil {
-		_, err = st.makeOutside(holds)
+		err = st.makeOutside(holds)
 	}
 	if volume.KindOf(err) == volume.Refused {
-		st.d.Log.Warn("cannot keep other nodes from writing to a registered folder", "volume", p.ID, "error", err)
+		st.d.Log.Warn(unguarded, "volume", p.ID, "error", err)
 		return nil, nil
 	}
 	if err != nil {

@@ -76,7 +76,7 @@ func (st *store) recordSnapshot(ctx context.Context, source volume.ID, m meta) (
 		}
 		defer original.close()
 		m.Capacity = original.Capacity
-		m.Settings = pick(original.values(), KeyUID, KeyGID, KeyMode).Over(pick(st.settings.Values, keyOnDelete, keyKeepFor))
+		m.Settings = pick(original.values(), ownerKeys...).Over(pick(st.settings.Values, keyOnDelete, keyKeepFor))
 		b, err := st.begin(true, m)
 		if err != nil {
 			return volume.Snapshot{}, err

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -27,6 +28,7 @@ type state struct {
 	dir     string
 	secret  string
 	boot    string // differs for each boot of each machine
+	booted  time.Time
 	holder  string // this plugin during this boot
 	process int64  // the byte that this process has locked
 	alive   *os.File
@@ -47,6 +49,11 @@ func openState(dir string) (*state, error) {
 	if err != nil {
 		return nil, err
 	}
+	var system unix.Sysinfo_t
+	if err := unix.Sysinfo(&system); err != nil {
+		return nil, err
+	}
+	s.booted = time.Now().Add(-time.Duration(system.Uptime) * time.Second)
 	s.boot = volume.Digest(string(boot))[:8]
 	s.holder = s.boot + volume.Digest(s.secret)[:8]
 	if s.alive, err = os.OpenFile(s.path("alive"), os.O_RDWR|os.O_CREATE, 0o600); err != nil {

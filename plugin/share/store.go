@@ -177,7 +177,7 @@ func (st *store) establish() error {
 		}
 	}
 	if st.Remote != nil {
-		if _, err := st.makeOutside(st.inShare(baseFolder)); err != nil {
+		if err := st.makeOutside(st.inShare(baseFolder)); err != nil {
 			return err
 		}
 	}

@@ -8,6 +8,8 @@ import (
 	"runtime/debug"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/pannier-csi/pannier/plugin/volume"
 )
 
@@ -88,7 +90,7 @@ func attempt[T any](ctx context.Context, d *Driver, s *site, m *monitor, task fu
 		st.retrying = try > 0
 		value, err = task(st)
 		stale := err != nil && volume.KindOf(err) == volume.Unreachable
-		if stale && st.Remote != nil && st.root.Refresh() != nil {
+		if stale && st.Remote != nil && st.broken() {
 			d.cache.Discard(ctx, st.mountKey, st.root)
 		}
 		if st.close(); !stale {
@@ -96,6 +98,13 @@ func attempt[T any](ctx context.Context, d *Driver, s *site, m *monitor, task fu
 		}
 	}
 	return value, explain(s, err)
+}
+
+// broken reports whether the cached mount is to be replaced. One that is only cut off stays while volumes use it,
+// since it will reconnect and may be the last way to their holds.
+func (st *store) broken() bool {
+	err := st.root.Refresh()
+	return errors.Is(err, unix.ESTALE) || err != nil && !st.d.journal.mounts()[st.mountKey]
 }
 
 // explain adds the mend to an error that came straight from the kernel.

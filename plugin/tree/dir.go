@@ -127,7 +127,14 @@ func (d Dir) Names() ([]string, error) {
 		return nil, err
 	}
 	defer func() { _ = f.Close() }()
-	return f.Readdirnames(-1)
+	names, err := f.Readdirnames(-1)
+	// The SMB client says "no such file" for any listing that breaks off, which must not pass for an empty folder.
+	if errors.Is(err, unix.ENOENT) && d.Refresh() == nil {
+		if st, statErr := d.Stat(""); statErr == nil && st.Nlink > 0 {
+			return nil, d.fail("list", "", unix.EAGAIN)
+		}
+	}
+	return names, err
 }
 
 // ReadFile returns the first limit bytes of the file name.

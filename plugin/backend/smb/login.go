@@ -73,10 +73,12 @@ func loginFor(s share.Settings, options mount.Options) (login, error) {
 	flavor, _ := options.Get("sec")
 	l := login{kerberos: strings.HasPrefix(flavor, "krb5"), guest: options.Has("guest") || flavor == "none"}
 	l.domain, _ = options.Get("domain")
-	ownSecrets, ownFlags := len(s.Secrets) > 0 && !s.StoreSecrets, given.Has("username", "password", "guest")
+	l.domain = cmp.Or(s.Secrets.Reveal(keyDomain), l.domain)
+	inSecrets := s.Secrets.Reveal(keyUsername)+s.Secrets.Reveal(keyPassword)+s.Secrets.Reveal(keyTickets) != ""
+	ownSecrets, ownFlags := inSecrets && !s.StoreSecrets, given.Has("username", "password", "guest")
 	switch {
-	case ownSecrets, len(s.Secrets) > 0 && !ownFlags:
-		l.username, l.domain = s.Secrets.Reveal(keyUsername), cmp.Or(s.Secrets.Reveal(keyDomain), l.domain)
+	case ownSecrets, inSecrets && !ownFlags:
+		l.username = s.Secrets.Reveal(keyUsername)
 		l.password, l.tickets = s.Secrets[keyPassword.Name], s.Secrets[keyTickets.Name]
 		if l.username == "" && ownSecrets {
 			l.username, _ = given.Get("username")

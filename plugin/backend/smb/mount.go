@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -23,7 +24,7 @@ type remote struct {
 }
 
 func (r remote) Identity() string {
-	return strings.Join(slices.Concat([]string{"smb", r.source, r.login.tickets.Reveal()}, r.options, r.login.options()), "\x00")
+	return strings.Join(slices.Concat([]string{"smb", r.source, strconv.FormatBool(r.login.guest), r.login.tickets.Reveal()}, r.options, r.login.options()), "\x00")
 }
 
 func (r remote) Mount(ctx context.Context, target string) error {

@@ -30,6 +30,7 @@ func TestALoginComesFromOnePlace(t *testing.T) {
 		want     mount.Options
 	}{
 		"the store's":                 {share.Settings{Secrets: secrets, StoreSecrets: true}, ann},
+		"among the store's options":   {share.Settings{Secrets: config.Hide(config.Values{"mountOptions": "x"}), StoreSecrets: true, Configured: mount.Options{"user=bob%x"}}, mount.Options{"username=bob", "password=x"}},
 		"secrets before flags":        {share.Settings{Secrets: secrets, Given: mount.Options{"user=bob", "pass=x"}}, ann},
 		"flags before the store's":    {share.Settings{Secrets: secrets, StoreSecrets: true, Given: mount.Options{"user=bob%x"}}, mount.Options{"username=bob", "password=x"}},
 		"no password for another":     {share.Settings{Secrets: secrets, StoreSecrets: true, Given: mount.Options{"username=bob"}}, mount.Options{"username=bob", "password="}},
