@@ -24,6 +24,9 @@ func newTrash() *cobra.Command {
 		return func(cmd *cobra.Command, args []string) error {
 			return f.run(func(driver *share.Driver, scope share.Scope) error {
 				items, err := driver.Trash(cmd.Context(), scope)
+				if err == nil && all {
+					err = driver.Reclaim(cmd.Context(), scope)
+				}
 				if err != nil && len(items) == 0 {
 					return err
 				}

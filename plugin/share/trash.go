@@ -247,3 +247,13 @@ func (d *Driver) Purge(ctx context.Context, item TrashItem) error {
 	})
 	return err
 }
+
+// Reclaim does now what a controller would in time: it removes what has expired, and what an earlier purge left.
+func (d *Driver) Reclaim(ctx context.Context, scope Scope) error {
+	sites, err := inScope(ctx, d, scope, func(st *store) ([]*site, error) { return []*site{st.site}, nil })
+	for _, s := range sites {
+		_, failure := visit(ctx, d, s, "", func(st *store) (none, error) { return none{}, st.reclaimTrash(ctx) })
+		err = errors.Join(err, failure)
+	}
+	return err
+}
