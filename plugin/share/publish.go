@@ -251,5 +251,8 @@ func (st *store) bind(ctx context.Context, p *publication, data tree.Dir) error 
 	if err = st.d.binder.Bind(data, p.path, st.flags, p.ReadOnly); err != nil {
 		_ = unix.Rmdir(p.path)
 	}
+	if errors.Is(err, unix.EINVAL) && st.Remote != nil {
+		return volume.Unreachable.Errorf("%w; the share's mount went stale and was being replaced, so try again", err)
+	}
 	return err
 }
