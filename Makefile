@@ -14,9 +14,10 @@ GOTEST = gotestsum --format $(1) -- -count=1 -timeout=15m $(ARGS)
 .NOTPARALLEL:
 .PHONY: build demo test quick test-nomad test-guest lint bench image root
 
+# grpcnotrace leaves out gRPC's debug pages, and with them a quarter of the binary.
 build:
 	@scripts/tools build
-	go build -ldflags '-s -w -X main.version=$(VERSION)' -o bin/pannier ./cmd/pannier
+	go build -tags grpcnotrace -ldflags '-s -w -X main.version=$(VERSION)' -o bin/pannier ./cmd/pannier
 
 # KEEP=1 leaves the cluster up.
 demo: root build
