@@ -285,7 +285,7 @@ locals {
   secrets = <<EOT
 ${local.items}
 {{- range $name, $value := $items }}
-  {{- if not (eq $name "consul_token" "http_token") }}
+  {{- if not (eq $name "consul_token" "http_token" "ttl") }}
     {{- $store := or (regexReplaceAll "_?[^_]*$" "" $name) "default" }}
     {{- scratch.MapSet "/" $store true }}
     {{- scratch.MapSet $store $name (print $value) }}

@@ -321,7 +321,7 @@ job "[[ $job ]]" {
         data          = <<EOT
 [[ $items ]]
 {{- range $name, $value := $items }}
-  {{- if not (eq $name "consul_token" "http_token") }}
+  {{- if not (eq $name "consul_token" "http_token" "ttl") }}
     {{- $store := or (regexReplaceAll "_?[^_]*$" "" $name) "default" }}
     {{- scratch.MapSet "/" $store true }}
     {{- scratch.MapSet $store $name (print $value) }}

@@ -17,6 +17,9 @@ capability {
   attachment_mode = "file-system"
 }
 
+# Without this block, even empty, Nomad refuses to grow the volume while a job has it.
+mount_options {}
+
 # The plugin's config gives this store's source and its secrets give the login, so no password stands here.
 parameters {
   store = "default"

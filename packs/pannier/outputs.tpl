@@ -18,6 +18,9 @@ capability {
   access_mode     = "single-node-writer"
   attachment_mode = "file-system"
 }
+
+# Without this block, even empty, Nomad refuses to grow the volume while a job has it.
+mount_options {}
 [[- if or .entry.config .entry.config_key ]]
 
 parameters {

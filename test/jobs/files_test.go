@@ -21,9 +21,9 @@ var passwords = []string{
 	awkward + "end", "no", "0750", "~", " edges ", "a,b=c", "#a", "\n\nstarts with line ends", "\x01\x1b", "\u009f\uffff", "e\u0301",
 }
 
-// secretItems gives each password a store of its own, beside a login for the default store and the two tokens.
+// secretItems gives each password a store of its own, beside a login for the default store and the items that are no login.
 func secretItems() map[string]string {
-	items := map[string]string{"username": "DOMAIN\\user", "password": "plain", "consul_token": "for consul", "http_token": "for http"}
+	items := map[string]string{"username": "DOMAIN\\user", "password": "plain", "consul_token": "for consul", "http_token": "for http", "ttl": "1m"}
 	for i, password := range passwords {
 		items[fmt.Sprintf("my_nas-%d_username", i)] = "user"
 		items[fmt.Sprintf("my_nas-%d_password", i)] = password

@@ -47,6 +47,9 @@ func requireUsable(t *testing.T, b share.Backend, volume *nomad.CSIVolume) {
 		require.NoError(t, err)
 		require.Len(t, values, len(given))
 	}
+	if volume.ExternalID == "" {
+		require.NotNil(t, volume.MountOptions, "Nomad would refuse to grow it while it is in use")
+	}
 	require.Equal(t, volume.Namespace+"."+volume.ID, volume.Name)
 	require.Equal(t, nomad.CSIVolumeAttachmentModeFilesystem, volume.RequestedCapabilities[0].AttachmentMode)
 }
