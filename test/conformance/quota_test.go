@@ -91,7 +91,7 @@ func (quotas) CopiesAndNamesakesHaveLimitsOfTheirOwn(r *rig) {
 
 	n.mount(n.create(volume{name: "restored", snapshot: snapshot})).checkLimit(4)
 	n.mount(n.create(volume{name: "clone", cloneOf: v.id, least: 6 * mebibyte})).checkLimit(6)
-	namesake := n.mount(n.create(volume{name: "db", least: 5 * mebibyte, params: settings{"store": "second"}}))
+	namesake := n.mount(n.create(volume{name: "db", namespace: "other", least: 5 * mebibyte, params: settings{"store": "second"}}))
 	require.NoError(r, namesake.grow("rows", 4))
 	namesake.checkLimit(5)
 	m.checkLimit(4)
