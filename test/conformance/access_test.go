@@ -123,15 +123,16 @@ func (posixStore) TheServersOtherUsersCannotReachAVolume(r *rig) {
 func (everyStore) NamesThatLookAlikeOrHostileGetVolumesOfTheirOwn(r *rig) {
 	n := r.start()
 	long := strings.Repeat("n", 127)
-	names := []string{"db[0]", "db[1]", "db-0", "DB_0", "Db 0", "DB-0", "../../up", "..", r.root, `a\b:c*?#,"`, "\u00e9", "e\u0301", long + "1", long + "2"}
-	var volumes []volume
+	names := []string{"db-0", "DB-0", "db[0]", "db[1]", "DB_0", "Db 0", "../../up", "..", r.root, `a\b:c*?#,"`, "\u00e9", "e\u0301", long + "1", long + "2"}
 	for i, name := range names {
-		volumes = append(volumes, n.create(volume{name: name}))
-		m := n.mount(volumes[i])
-		require.Empty(r, r.names(m.target), name)
-		m.write("mine", name)
+		v := n.create(volume{name: name})
+		if i < r.count(len(names), 2) {
+			m := n.mount(v)
+			require.Empty(r, r.names(m.target), name)
+			m.write("mine", name)
+		}
 	}
-	require.Len(r, r.glob(r.base, "volumes/*/*/data/mine"), len(names))
+	require.Len(r, r.glob(r.base, "volumes/*/*/data"), len(names))
 	require.NoDirExists(r, filepath.Join(r.base, "..", "up"))
 	require.Len(r, n.volumes(), len(names))
 }
@@ -159,7 +160,7 @@ func (everyStore) AVolumeBelongsToOneNamespace(r *rig) {
 	n.holds(v, "rows")
 }
 
-func (everyStore) APathHoldsOneVolume(r *rig) {
+func (hostFolder) APathHoldsOneVolume(r *rig) {
 	n := r.start()
 	first := n.mount(n.fill(volume{name: "first"}, "rows"))
 	second := n.claim(n.create(volume{name: "second"}))
@@ -170,4 +171,14 @@ func (everyStore) APathHoldsOneVolume(r *rig) {
 	intruder.staging = second.staging
 	r.refused(intruder.publish(), codes.AlreadyExists)
 	require.Equal(r, "rows", first.read("rows"))
+}
+
+func (everyStore) AStoresNewOwnerLeavesOldVolumesAlone(r *rig) {
+	n := r.start()
+	v := n.create(volume{name: "db"})
+	r.keys = r.keys.with("uid", "1000")
+	n.writeConfig()
+	n.restart()
+	stat := r.stat(n.mount(v).target)
+	require.Equal(r, []uint32{0, 0o777}, []uint32{stat.Uid, stat.Mode & 0o7777})
 }

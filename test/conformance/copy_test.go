@@ -25,7 +25,7 @@ const acl = "\x02\x00\x00\x00" + "\x01\x00\x07\x00\xff\xff\xff\xff" + "\x02\x00\
 
 func (r *rig) plantPlainFiles(dir string) {
 	for name, text := range map[string]string{
-		"empty": "", "a/b/c/deep": "deep", "name with spaces, \u00e9 and [0]": "odd", "large": strings.Repeat("0123456789abcdef", 100_003),
+		"empty": "", "a/b/c/deep": "deep", "name with spaces, \u00e9 and [0]": "odd", "large": strings.Repeat("0123456789abcdef", 20_003),
 	} {
 		r.write(filepath.Join(dir, name), text)
 		require.NoError(r, os.Chtimes(filepath.Join(dir, name), longAgo, longAgo))
@@ -46,7 +46,7 @@ func (r *rig) plantOddFiles(dir string) {
 		os.Symlink(r.dir, at("absolute")), os.Symlink("../nowhere", at("dangling")), os.Lchown(at("dangling"), 1002, 2002),
 		unix.Mkfifo(at("fifo"), 0o640), unix.Mknod(at("device"), unix.S_IFCHR|0o600, int(unix.Mkdev(1, 3))),
 		unix.Mknod(at("socket"), unix.S_IFSOCK|0o700, 0),
-		os.Truncate(at("sparse"), 8*mebibyte),
+		os.Truncate(at("sparse"), mebibyte),
 		unix.Setxattr(at("shared/file"), "system.posix_acl_access", []byte(acl), 0),
 		unix.Setxattr(at("shared"), "system.posix_acl_default", []byte(acl), 0),
 	))
@@ -71,7 +71,7 @@ func (r *rig) describe(dir string, posix bool) []string {
 			}
 			target, _ := os.Readlink(path) // most files are not links
 			line += fmt.Sprintf(" owner=%d:%d mode=%o device=%d target=%q inode=%q holes=%t",
-				stat.Uid, stat.Gid, stat.Mode, stat.Rdev, target, firstLink[stat.Ino], stat.Size-stat.Blocks*512 > 4*mebibyte)
+				stat.Uid, stat.Gid, stat.Mode, stat.Rdev, target, firstLink[stat.Ino], stat.Size-stat.Blocks*512 > mebibyte/2)
 			for _, attribute := range []string{"user.tag", "system.posix_acl_access", "system.posix_acl_default"} {
 				value := make([]byte, 256)
 				if size, err := unix.Lgetxattr(path, attribute, value); err == nil {

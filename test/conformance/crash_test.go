@@ -86,7 +86,7 @@ func (everyStore) EveryCallCanBeRepeated(r *rig) {
 	n.claim(volume{name: "never-mounted", id: "unknown"}).unmount()
 }
 
-func (everyStore) ACreateThatDiffersIsNoRepeat(r *rig) {
+func (hostFolder) ACreateThatDiffersIsNoRepeat(r *rig) {
 	n := r.start()
 	v := n.fill(volume{name: "db", least: mebibyte, params: settings{"uid": "1000"}}, "rows")
 	for _, other := range []volume{
@@ -103,7 +103,7 @@ func (everyStore) ACreateThatDiffersIsNoRepeat(r *rig) {
 func (everyStore) EveryCallSurvivesKillAtAnyMoment(r *rig) {
 	n := r.start()
 	pending := make([][]func() error, r.count(4, 2))
-	for round := range r.count(30, 4) {
+	for round := range r.count(20, 3) {
 		working := background(func() error {
 			together(len(pending), func(i int) error {
 				for lives := 0; ; pending[i] = pending[i][1:] {

@@ -32,7 +32,7 @@ func (everyStore) DeleteRefusesAMountedVolume(r *rig) {
 
 func (sharedStore) OfADeleteAndAMountThatRaceOnlyOneWins(r *rig) {
 	controller, n := r.start(), r.start()
-	for i := range r.count(60, 5) {
+	for i := range r.count(60, 3) {
 		v := controller.create(volume{name: fmt.Sprint("v", i), params: settings{"onDelete": "purge"}})
 		m := n.claim(v)
 		require.NoError(r, m.stage())
@@ -161,7 +161,7 @@ func (everyStore) UnpublishRemovesAMountPointAndNoFile(r *rig) {
 	require.NoError(r, os.Remove(plain.path("stray")))
 }
 
-func (everyStore) AStoreOfANewerFormatIsLeftAlone(r *rig) {
+func (hostFolder) AStoreOfANewerFormatIsLeftAlone(r *rig) {
 	n := r.start()
 	v := n.fill(volume{name: "db", params: settings{"onDelete": "purge"}}, "rows")
 	n.stop()

@@ -118,7 +118,7 @@ func (program) BadRequestsAreNamedWithTheirMend(r *rig) {
 	r.refused(n.validate(v), codes.InvalidArgument, "context", `"subDir"`)
 }
 
-func (everyStore) AReloadTakesAGoodConfigAndKeepsItOverABrokenOne(r *rig) {
+func (hostFolder) AReloadTakesAGoodConfigAndKeepsItOverABrokenOne(r *rig) {
 	n := r.start()
 	m := n.mount(n.create(volume{name: "db"}))
 	check := m.keepWriting()

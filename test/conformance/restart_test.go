@@ -61,7 +61,7 @@ func (everyStore) ARestartIsInvisibleToARunningJob(r *rig) {
 	n.delete(m.v)
 }
 
-func (everyStore) UnstageLeavesOtherAllocationsAlone(r *rig) {
+func (hostFolder) UnstageLeavesOtherAllocationsAlone(r *rig) {
 	n := r.start()
 	v := n.create(volume{name: "db"})
 	leaving, staying := n.mount(v), n.mount(v)

@@ -86,7 +86,7 @@ func (everyStore) CapacityAndStatsAreTheFileSystems(r *rig) {
 	r.refused(err, codes.NotFound)
 }
 
-func (everyStore) AnySizeThatPeopleWriteIsMet(r *rig) {
+func (hostFolder) AnySizeThatPeopleWriteIsMet(r *rig) {
 	n := r.start()
 	for i, v := range []volume{{}, {least: 1}, {least: 10 * mebibyte, most: 10 * mebibyte}, {least: 1_000_001, most: 1_000_001}, {most: 5_000_003}} {
 		v.name = fmt.Sprint("v", i)
@@ -165,7 +165,7 @@ func (everyStore) SnapshotsAreListedAndOutliveTheirSource(r *rig) {
 	r.refused(n.createError(volume{name: "late", snapshot: monday}), codes.NotFound)
 }
 
-func (everyStore) ACloneGoesItsOwnWay(r *rig) {
+func (hostFolder) ACloneGoesItsOwnWay(r *rig) {
 	n := r.start()
 	v := n.fill(volume{name: "db", least: 4 * mebibyte}, "rows")
 	m := n.mount(n.create(volume{name: "clone", cloneOf: v.id}))

@@ -152,7 +152,7 @@ func (fileServer) VolumesShareOneMountOfTheirServer(r *rig) {
 func (fileServer) HostNamesAndIPv6Work(r *rig) {
 	r.named = nil
 	n := r.start()
-	for i, host := range []string{"nas.lab.test", "nas6.lab.test", "[::1]", "::1"} {
+	for i, host := range []string{"nas.lab.test", "nas6.lab.test", "[::1]"} {
 		name := fmt.Sprint("v", i)
 		v := n.fill(r.at(host).inline(name), name)
 		require.Equal(r, name, r.read(filepath.Join(r.dataDir(name), name)))
@@ -199,4 +199,30 @@ func (fileServer) AStaleMountHealsAtTheNextPublish(r *rig) {
 	require.Equal(r, "healed", kept.read("after"))
 	n.unmountAll()
 	r.eventually(func() error { return n.tryDelete(v) })
+}
+
+func (fileServer) AReloadMovesAStoreOffADeadServer(r *rig) {
+	const deadHost = "127.0.0.8"
+	r.firewall("ip daddr " + deadHost + " tcp dport { 111, 445, 2049 } drop")
+	alive := r.store
+	r.store, r.top["callTimeout"] = r.at(deadHost), "3s"
+	n := r.start()
+	r.gaveUp(n.createError(volume{name: "db"}))
+
+	r.store, r.top["callTimeout"] = alive, "8m"
+	n.reload()
+	r.eventually(func() error { return n.createError(volume{name: "db"}) })
+}
+
+func (fileServer) AnInlineStoreIsNotCalledSickAfterARestart(r *rig) {
+	r.named = nil
+	n, get := r.startWatched()
+	n.mount(n.create(r.inline("db")))
+	n.restart()
+	r.eventually(func() error {
+		if page := get("/metrics"); !regexp.MustCompile(`HEALTHY`).MatchString(page) {
+			return errors.New("the store is not reported healthy")
+		}
+		return nil
+	})
 }

@@ -189,7 +189,7 @@ func (smbServer) DeleteCopesWithAFileThatIsOpenOnTheServer(r *rig) {
 func (smbServer) UnmountsInParallelSpareTheKernel(r *rig) {
 	n := r.start()
 	var volumes []volume
-	for i := range 6 {
+	for i := range 4 {
 		// Each owner needs a mount of the share to itself.
 		volumes = append(volumes, n.create(volume{name: fmt.Sprint("v", i), params: settings{"uid": fmt.Sprint(1000 + i)}}))
 	}

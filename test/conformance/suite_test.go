@@ -16,7 +16,7 @@ type (
 	posixStore   struct{ group } // stores with owners, modes and links
 	unlimited    struct{ group } // stores that cannot enforce a size
 	stalledStore struct{ group } // stores that can be made to stop answering
-	hostFolder   struct{ group } // stores that are a folder of the host
+	hostFolder   struct{ group } // stores that are a folder of the host; also cases that no server could change
 	oneNode      struct{ group } // stores that belong to one node
 	program      struct{ group } // what is the same for every back end, and so runs once
 )
