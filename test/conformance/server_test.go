@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -206,12 +207,14 @@ func (fileServer) AReloadMovesAStoreOffADeadServer(r *rig) {
 	r.firewall("ip daddr " + deadHost + " tcp dport { 111, 445, 2049 } drop")
 	alive := r.store
 	r.store, r.top["callTimeout"] = r.at(deadHost), "3s"
-	n := r.start()
+	n, get := r.startWatched()
 	r.gaveUp(n.createError(volume{name: "db"}))
+	r.awaitState(get, critical)
 
 	r.store, r.top["callTimeout"] = alive, "8m"
 	n.reload()
 	r.eventually(func() error { return n.createError(volume{name: "db"}) })
+	r.awaitState(get, passing)
 }
 
 func (fileServer) AnInlineStoreIsNotCalledSickAfterARestart(r *rig) {
@@ -219,9 +222,17 @@ func (fileServer) AnInlineStoreIsNotCalledSickAfterARestart(r *rig) {
 	n, get := r.startWatched()
 	n.mount(n.create(r.inline("db")))
 	n.restart()
+	r.awaitState(get, passing)
+}
+
+// The values of the metric store_state, which are also the states of the store's check in Consul.
+const passing, critical = 0, 2
+
+func (r *rig) awaitState(get func(string) string, state int) {
+	r.Helper()
 	r.eventually(func() error {
-		if page := get("/metrics"); !regexp.MustCompile(`HEALTHY`).MatchString(page) {
-			return errors.New("the store is not reported healthy")
+		if line := regexp.MustCompile(`store_state\{.*`).FindString(get("/metrics")); !strings.HasSuffix(line, fmt.Sprint(" ", state)) {
+			return fmt.Errorf("the store's state is not %d: %q", state, line)
 		}
 		return nil
 	})
