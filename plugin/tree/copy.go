@@ -100,7 +100,7 @@ func (c *copier) visit(ctx context.Context, in *folder, name string) (*folder, e
 			return nil, nil
 		case !errors.As(err, &lost):
 			return nil, err
-		case try > 1 && (errors.Is(lost.error, unix.ENOENT) || removed(&in.node)):
+		case try > 1 && (errors.Is(lost.error, unix.ENOENT) && !stillListed(in, name) || removed(&in.node)):
 			return nil, nil
 		case try == staleTries:
 			return nil, err
@@ -142,10 +142,21 @@ func changed(f *folder) bool {
 	return now.stat(unix.AT_STATX_FORCE_SYNC) == nil && now.st.Ctime != f.st.Ctime
 }
 
-func removed(n *node) bool {
-	now := node{fd: n.fd}
-	err := now.stat(unix.AT_STATX_FORCE_SYNC)
-	return gone(err) || err == nil && now.st.Nlink == 0
+// stillListed tells a name that has vanished from one that a server lists but cannot look up.
+func stillListed(in *folder, name string) bool {
+	if changed(in) {
+		return false
+	}
+	again, err := openFolder(&in.node, nil, "")
+	if err != nil {
+		return !removed(&in.node)
+	}
+	defer again.close()
+	for {
+		if next, err := again.next(); next == "" || next == name {
+			return err != nil || next == name
+		}
+	}
 }
 
 func (c *copier) entry(ctx context.Context, in *folder, name string) (*folder, error) {

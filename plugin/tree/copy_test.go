@@ -1,6 +1,7 @@
 package tree
 
 import (
+	"bytes"
 	"context"
 	"encoding/binary"
 	"fmt"
@@ -185,6 +186,38 @@ func TestCopyOfALiveTreeFollowsNoLinkAndOpensNoPipe(t *testing.T) {
 	}
 	_, err = unix.Read(events, make([]byte, 4096))
 	require.ErrorIs(t, err, unix.EAGAIN)
+}
+
+// listWith makes every listing pass through change until the test ends.
+func listWith(t *testing.T, change func(listing []byte) error) {
+	t.Cleanup(func() { getdents = unix.Getdents })
+	getdents = func(fd int, buf []byte) (int, error) {
+		n, err := unix.Getdents(fd, buf)
+		if err == nil {
+			err = change(buf[:n])
+		}
+		return n, err
+	}
+}
+
+func TestAListingThatBreaksOffIsNotTakenForItsEnd(t *testing.T) {
+	src, dst := pair(t, mounted(t, "tmpfs"))
+	write(t, src, "file", "x")
+	listWith(t, func([]byte) error { return unix.ENOENT })
+	require.ErrorIs(t, copyTree(t, src, dst), unix.EAGAIN)
+	_, err := Measure(t.Context(), open(t, src), nil)
+	require.ErrorIs(t, err, unix.EAGAIN)
+	require.ErrorIs(t, Remove(t.Context(), open(t, filepath.Dir(src)), "src"), unix.EAGAIN)
+}
+
+func TestCopyFailsOnANameThatIsListedButCannotBeLookedUp(t *testing.T) {
+	src, dst := pair(t, mounted(t, "tmpfs"))
+	write(t, src, "odd:name", "x")
+	listWith(t, func(listing []byte) error {
+		copy(listing, bytes.ReplaceAll(listing, []byte("odd:name"), []byte("odd?name")))
+		return nil
+	})
+	require.ErrorContains(t, copyTree(t, src, dst), "odd?name: cannot read it")
 }
 
 func TestCopyOfARemovedSourceFails(t *testing.T) {

@@ -93,6 +93,13 @@ func mountOf(d Dir) (uint64, error) {
 // gone reports whether err means that someone else has removed the file.
 func gone(err error) bool { return errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ESTALE) }
 
+// removed asks the server whether n itself is gone.
+func removed(n *node) bool {
+	now := node{fd: n.fd}
+	err := now.stat(unix.AT_STATX_FORCE_SYNC)
+	return gone(err) || err == nil && now.st.Nlink == 0
+}
+
 // uninterrupted repeats a call that a signal cut short. SMB and FUSE let the Go runtime's own signals do that.
 func uninterrupted(call func() error) error {
 	for {

@@ -28,6 +28,9 @@ const (
 // ErrTooDeep is returned for a tree that has more than MaxDepth levels.
 var ErrTooDeep = fmt.Errorf("folders are nested more than %d deep; flatten or remove them", MaxDepth)
 
+// getdents is a variable so that tests can fail as a file server does.
+var getdents = unix.Getdents
+
 // folder is an open folder whose entries are handed out one at a time to any number of workers.
 type folder struct {
 	node
@@ -100,9 +103,12 @@ func (f *folder) next() (string, error) {
 
 func (f *folder) list() error {
 	var buf [listBytes]byte
-	n, err := unix.Getdents(f.fd, buf[:])
+	n, err := getdents(f.fd, buf[:])
 	switch {
 	case errors.Is(err, unix.EINTR):
+	case gone(err) && !removed(&f.node):
+		// An SMB client says ENOENT for any failure in the middle of a listing, a reconnect included.
+		return fmt.Errorf("the listing of the folder broke off (%s): %w", err.Error(), unix.EAGAIN)
 	case err != nil && !gone(err):
 		return err
 	case n <= 0:
