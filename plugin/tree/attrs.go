@@ -90,7 +90,8 @@ func (f file) set(a attr) error {
 
 func absent(err error) bool { return errors.Is(err, unix.ENODATA) || errors.Is(err, unix.EOPNOTSUPP) }
 
-func readAttrs(f file) ([]attr, error) {
+// readAttrs leaves out the attributes that private, which may be nil, picks.
+func readAttrs(f file, private func(name string) bool) ([]attr, error) {
 	names, err := f.list()
 	if absent(err) {
 		return nil, nil
@@ -100,7 +101,7 @@ func readAttrs(f file) ([]attr, error) {
 	var attrs []attr
 	for name := range strings.SplitSeq(names, "\x00") {
 		// XFS shows root its ACLs a second time, in their form on disk.
-		if name == "" || strings.HasPrefix(name, "trusted.SGI_ACL_") {
+		if name == "" || strings.HasPrefix(name, "trusted.SGI_ACL_") || private != nil && private(name) {
 			continue
 		}
 		value, err := f.get(name)
@@ -123,7 +124,7 @@ func (f file) handsOn() bool {
 
 // dropInheritedACLs keeps the folder f from handing ACLs on to what is made in it.
 func dropInheritedACLs(f file) error {
-	attrs, err := readAttrs(f)
+	attrs, err := readAttrs(f, nil)
 	if err != nil {
 		return err
 	}

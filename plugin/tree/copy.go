@@ -20,6 +20,8 @@ type CopyOptions struct {
 	Progress *Progress
 	// NoOwners says that the file system has no POSIX owners or modes (SMB), so Copy does not try to set them.
 	NoOwners bool
+	// Layouts may be nil.
+	Layouts *Layouts
 }
 
 const (
@@ -206,7 +208,7 @@ func (c *copier) leave(ctx context.Context, f *folder) error {
 			return err
 		}
 	}
-	attrs, err := readAttrs(file{fd: f.fd})
+	attrs, err := c.attrsOf(file{fd: f.fd})
 	if err != nil && !errors.As(err, new(vanished)) {
 		return err
 	}
@@ -227,7 +229,7 @@ func (c *copier) openSource(pinned *node) (src node, attrs []attr, err error) {
 	// SMB is asked first: both a listing and an open say that a file has one link, and a question about an
 	// open file makes the server take back its lease.
 	if c.smb {
-		if attrs, err = inspect(pinned, unix.AT_STATX_FORCE_SYNC, procPath(pinned.fd)); err != nil {
+		if attrs, err = c.inspect(pinned, unix.AT_STATX_FORCE_SYNC, procPath(pinned.fd)); err != nil {
 			return src, nil, err
 		}
 	}
@@ -236,10 +238,10 @@ func (c *copier) openSource(pinned *node) (src node, attrs []attr, err error) {
 		return src, nil, ofSource("the file", err)
 	}
 	if !c.remote {
-		attrs, err = readAttrs(file{fd: src.fd})
+		attrs, err = c.attrsOf(file{fd: src.fd})
 	} else if !c.smb {
 		// The open has refreshed the client's cache.
-		attrs, err = inspect(&src, 0, "")
+		attrs, err = c.inspect(&src, 0, "")
 	}
 	if err != nil {
 		src.close()
@@ -247,17 +249,17 @@ func (c *copier) openSource(pinned *node) (src node, attrs []attr, err error) {
 	return src, attrs, err
 }
 
-func inspect(n *node, statFlags int, path string) ([]attr, error) {
+func (c *copier) inspect(n *node, statFlags int, path string) ([]attr, error) {
 	if err := n.stat(statFlags); err != nil {
 		return nil, ofSource("the file", err)
 	}
-	return readAttrs(file{n.fd, path})
+	return c.attrsOf(file{n.fd, path})
 }
 
 func (c *copier) write(ctx context.Context, src *node, attrs []attr, dir int, name string) error {
-	dst, err := openat(dir, name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL, c.meta.firstMode(src))
+	dst, attrs, err := c.create(src, attrs, dir, name)
 	if err != nil {
-		return notKept("the file", err)
+		return err
 	}
 	if err = c.data.copy(ctx, src, dst); err == nil {
 		err = c.meta.apply(src, attrs, file{fd: dst}, true)
@@ -273,7 +275,7 @@ func (c *copier) write(ctx context.Context, src *node, attrs []attr, dir int, na
 
 // special copies a symbolic link, pipe, socket or device without opening it.
 func (c *copier) special(src *node, dir int, name string) error {
-	attrs, err := readAttrs(file{src.fd, procPath(src.fd)})
+	attrs, err := c.attrsOf(file{src.fd, procPath(src.fd)})
 	if err != nil {
 		return err
 	}
