@@ -32,9 +32,9 @@ const (
 type serveFlags struct {
 	storeFlags
 	observeFlags
-	mode, endpoint, driverName, pluginID, logLevel string
-	logJSON                                        bool
-	verbosity                                      int
+	mode, endpoint, driverName, pluginID, zone, logLevel string
+	logJSON                                              bool
+	verbosity                                            int
 }
 
 func newServe() *cobra.Command {
@@ -56,6 +56,7 @@ func newServe() *cobra.Command {
 	flags.StringVar(&f.pluginID, "plugin-id", "", "the id in the job's csi_plugin block; needed under raw_exec")
 	flags.StringVar(&f.endpoint, "endpoint", "", "the Unix socket to serve on (default $CSI_ENDPOINT)")
 	flags.StringVar(&f.nodeID, "node-id", "", "this node's lasting name (default the host's name)")
+	flags.StringVar(&f.zone, "zone", "", "this node's zone, for a back end whose stores have zones")
 	flags.StringVar(&f.driverName, "driver-name", "", "the name that the plugin gives itself (default <backend>.pannier.csi)")
 	flags.StringVar(&f.logLevel, "log-level", "info", "trace, debug, info, warn or error")
 	flags.BoolVar(&f.logJSON, "log-json", false, "write the log as JSON")
@@ -125,15 +126,21 @@ func serve(ctx context.Context, f *serveFlags) error {
 	if err != nil {
 		return err
 	}
+	if f.zone != "" && !slices.Contains(b.Keys, share.KeyZone) {
+		return fmt.Errorf("--zone means nothing to the %s back end; remove it", b.Name)
+	}
 	if err := f.settleDataDir(b, task); err != nil {
 		return err
 	}
-	driver, err := share.New(share.Options{Backend: b, Config: live, NodeID: f.nodeID, StateDir: f.stateDir(b, f.instance()), Orchestrator: task, Log: log})
+	driver, err := share.New(share.Options{
+		Backend: b, Config: live, NodeID: f.nodeID, StateDir: f.stateDir(b, f.instance()), Orchestrator: task, Log: log,
+		Zone: f.zone, ControllerOnly: f.mode == modeController,
+	})
 	if err != nil {
 		return err
 	}
 	opts := server.Options{
-		Name: f.driverName, Version: currentVersion(), NodeID: f.nodeID, Topology: b.NodeLocal, Log: log,
+		Name: f.driverName, Version: currentVersion(), NodeID: f.nodeID, Topology: b.NodeLocal, Zone: f.zone, Log: log,
 		Timeout: func() time.Duration { return live.Current().Duration(config.CallTimeout) },
 	}
 	if f.mode != modeNode {

@@ -49,6 +49,8 @@ type Key struct {
 	Help    string
 	// Address marks a key that says where a store is. A volume that gives one needs no named store.
 	Address bool
+	// Recorded marks a parameter that is kept with the volume, and that its mounts are given again.
+	Recorded bool
 	// List lets a file give a YAML list, which is read as comma-separated text.
 	List bool
 	// Ignored marks a key of other plugins that means nothing here and is harmless.

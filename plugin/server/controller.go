@@ -36,6 +36,7 @@ func (s controller) CreateVolume(ctx context.Context, req *csi.CreateVolumeReque
 	order := volume.CreateRequest{
 		Name: c.name(req.GetName()), Size: c.size(req.GetCapacityRange()), Capabilities: c.capabilities(req.GetVolumeCapabilities()),
 		Parameters: req.GetParameters(), Secrets: req.GetSecrets(), Nodes: c.nodesOf(req.GetAccessibilityRequirements()),
+		Zones:        zonesOf(req.GetAccessibilityRequirements()),
 		FromSnapshot: req.GetVolumeContentSource().GetSnapshot().GetSnapshotId(), FromVolume: req.GetVolumeContentSource().GetVolume().GetVolumeId(),
 	}
 	if req.GetVolumeContentSource().GetType() != nil {

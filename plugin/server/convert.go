@@ -2,6 +2,7 @@ package server
 
 import (
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -13,6 +14,9 @@ import (
 
 // TopologyKey is the segment that names a node.
 const TopologyKey = "pannier.csi/node"
+
+// ZoneKey is the segment that names a zone. It is the one that EXAScaler's volume files ask for.
+const ZoneKey = "topology.exa.csi.ddn.com/zone"
 
 const maxPath = 4095
 
@@ -98,14 +102,29 @@ func (c *checker) nodesOf(requirement *csi.TopologyRequirement) []string {
 	var nodes []string
 	for _, topology := range requirement.GetRequisite() {
 		node, named := topology.GetSegments()[TopologyKey]
-		if !named && len(topology.GetSegments()) > 0 {
-			c.fail(volume.Invalid.Errorf("the topology request has no segment %q, which is the only one that Pannier knows; use it, or remove the request", TopologyKey))
+		if !named && topology.GetSegments()[ZoneKey] == "" && len(topology.GetSegments()) > 0 {
+			c.fail(volume.Invalid.Errorf("the topology request has no segment %q or %q, which are the only ones that Pannier knows; use one, or remove the request", TopologyKey, ZoneKey))
 		}
 		if named {
 			nodes = append(nodes, node)
 		}
 	}
 	return nodes
+}
+
+// zonesOf lists the zones that a requirement allows, the preferred ones first. None means all.
+func zonesOf(requirement *csi.TopologyRequirement) []string {
+	var zones []string
+	for _, topology := range slices.Concat(requirement.GetPreferred(), requirement.GetRequisite()) {
+		if zone := topology.GetSegments()[ZoneKey]; zone != "" && !slices.Contains(zones, zone) {
+			zones = append(zones, zone)
+		}
+	}
+	return zones
+}
+
+func zoneTopology(zone string) *csi.Topology {
+	return &csi.Topology{Segments: map[string]string{ZoneKey: zone}}
 }
 
 func topologyOf(node string) *csi.Topology {
@@ -116,6 +135,8 @@ func toVolume(v volume.Volume) *csi.Volume {
 	out := &csi.Volume{VolumeId: v.ID, CapacityBytes: v.Capacity, VolumeContext: map[string]string{"sizeEnforced": strconv.FormatBool(v.SizeEnforced)}}
 	if v.Node != "" {
 		out.AccessibleTopology = []*csi.Topology{topologyOf(v.Node)}
+	} else if v.Zone != "" {
+		out.AccessibleTopology = []*csi.Topology{zoneTopology(v.Zone)}
 	}
 	switch {
 	case v.FromSnapshot != "":

@@ -33,7 +33,7 @@ func (s identity) GetPluginCapabilities(context.Context, *csi.GetPluginCapabilit
 			VolumeExpansion: &csi.PluginCapability_VolumeExpansion{Type: csi.PluginCapability_VolumeExpansion_ONLINE},
 		}})
 	}
-	if s.opts.Topology {
+	if s.opts.Topology || s.opts.Zone != "" {
 		service(csi.PluginCapability_Service_VOLUME_ACCESSIBILITY_CONSTRAINTS)
 	}
 	return &csi.GetPluginCapabilitiesResponse{Capabilities: all}, nil

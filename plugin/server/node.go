@@ -30,6 +30,8 @@ func (s node) NodeGetInfo(context.Context, *csi.NodeGetInfoRequest) (*csi.NodeGe
 	resp := &csi.NodeGetInfoResponse{NodeId: s.opts.NodeID}
 	if s.opts.Topology {
 		resp.AccessibleTopology = topologyOf(s.opts.NodeID)
+	} else if s.opts.Zone != "" {
+		resp.AccessibleTopology = zoneTopology(s.opts.Zone)
 	}
 	return resp, nil
 }

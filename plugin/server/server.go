@@ -41,9 +41,11 @@ type Options struct {
 	Node       volume.Node
 	// Topology says that volumes may be bound to a node.
 	Topology bool
-	Timeout  func() time.Duration
-	Observe  func(method, code string, took time.Duration) // may be nil
-	Log      hclog.Logger
+	// Zone is the node's zone, if the cluster has zones.
+	Zone    string
+	Timeout func() time.Duration
+	Observe func(method, code string, took time.Duration) // may be nil
+	Log     hclog.Logger
 }
 
 // SocketPath reads an endpoint in any of its usual spellings.

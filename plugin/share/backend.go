@@ -3,6 +3,7 @@
 package share
 
 import (
+	"context"
 	"regexp"
 
 	"github.com/pannier-csi/pannier/plugin/config"
@@ -30,6 +31,12 @@ type Backend struct {
 	OldID func(id string) map[string]string
 	// Dialect lets it run in the place of another plugin.
 	Dialect *config.Dialect
+	// Resolve rewrites the keys of a call whose meaning depends on the config.
+	Resolve func(config.Values, *config.Config) error
+	// DefaultStore names the store of volumes that name none, if the config has no "default".
+	DefaultStore func(*config.Config) string
+	// SnapshotKeys are the back end's own parameters of a snapshot. An address among them must be the volume's.
+	SnapshotKeys config.Keys
 }
 
 // Settings is all that is known about how to reach a store.
@@ -43,6 +50,8 @@ type Settings struct {
 	StoreSecrets bool
 	// Config is the whole config, for what it says of servers.
 	Config *config.Config
+	// ControllerOnly says that this plugin mounts nothing for tasks.
+	ControllerOnly bool
 }
 
 // Location is where a store is.
@@ -66,15 +75,30 @@ type Location struct {
 	// Lasting refuses a folder whose contents will not outlive the plugin. It may be nil, like Quota.
 	Lasting func(tree.Dir) error
 	Quota   Quota
+	// NeedsProject says that a volume which can get no project is refused.
+	NeedsProject bool
+	// Enforces finds out whether the new, empty project's limit would stop a write. If it is nil, all limits do.
+	Enforces func(home tree.Dir, project uint32) (bool, error)
+	// Prepare applies the back end's own keys to a new volume's folder. It may be nil, like all that follows.
+	Prepare func(ctx context.Context, data tree.Dir, values config.Values) error
+	// Layouts lets a copy keep its source's layouts, which Prepare then changes only as the copy's own parameters ask.
+	Layouts *tree.Layouts
+	// ForTask returns the mount from which that volume is bound, in place of Remote.
+	ForTask func(volumeID string) mount.Remote
+	// Adopt checks a registered folder against its context.
+	Adopt func(data tree.Dir) error
+	// MakeSubDir lets a registered folder be made if it is missing.
+	MakeSubDir bool
 }
 
-// Quota limits the size of folders by project. Each method takes any folder of the file system.
+// Quota limits the size of folders by project. Each method but Assign takes the folder of the volume's record, in
+// which it may keep files of its own.
 type Quota interface {
 	// Pick returns a project number that is not in use, or 0 if the file system enforces no limits.
-	Pick(dir tree.Dir) (uint32, error)
+	Pick(home tree.Dir) (uint32, error)
 	// Assign puts the empty folder dir, and all that will be made in it, in the project.
 	Assign(dir tree.Dir, project uint32) error
 	// Limit sets the project's size. Zero removes the limit.
-	Limit(dir tree.Dir, project uint32, bytes int64) error
-	Usage(dir tree.Dir, project uint32) (volume.Usage, error)
+	Limit(home tree.Dir, project uint32, bytes int64) error
+	Usage(home tree.Dir, project uint32) (volume.Usage, error)
 }

@@ -28,9 +28,6 @@ func (st *store) begin(snapshot bool, m meta) (*build, error) {
 	if m.ID, m.Created = id.String(), time.Now().UTC(); len(m.ID) > volume.MaxID {
 		return nil, volume.Invalid.Errorf("the address is too long for a volume's ID; declare it as a named store")
 	}
-	if err := st.pickProject(snapshot, &m); err != nil {
-		return nil, err
-	}
 	work, err := st.folder(workDir)
 	if err != nil {
 		return nil, err
@@ -49,7 +46,13 @@ func (st *store) begin(snapshot bool, m meta) (*build, error) {
 		return nil, err
 	}
 	if err = b.dir.Mkdir(holdsDir, 0o700); err == nil {
-		err = writeRecord(b.dir, metaFile, m, false)
+		err = b.pickProject()
+	}
+	if err == nil {
+		err = writeRecord(b.dir, metaFile, b.meta, false)
+	}
+	if err == nil {
+		err = b.checkEnforced()
 	}
 	if err != nil {
 		b.abandon(st.d.life)
@@ -66,23 +69,49 @@ func (st *store) keyMode(id volume.ID) uint32 {
 	return 0o700
 }
 
-func (st *store) pickProject(snapshot bool, m *meta) (err error) {
-	if snapshot {
+func (b *build) pickProject() (err error) {
+	if b.id.Snapshot {
 		return nil
 	}
-	reason := "this store has no project quotas; use a local store on XFS or ext4 mounted with prjquota"
+	reason := "this store has no project quotas; use Lustre with them, or a local store on XFS or ext4 mounted with prjquota"
 	switch {
-	case m.Capacity == 0:
+	case b.Capacity == 0:
 		reason = "the volume has no size; set capacity_min"
-	case m.Parameters.Has(KeySubDir):
+	case b.Parameters.Has(KeySubDir):
 		reason = "a subDir gets no quota; remove subDir"
-	case st.Quota != nil:
-		m.Project, err = st.Quota.Pick(st.root)
+	case b.st.Quota != nil:
+		b.Project, err = b.st.Quota.Pick(b.dir)
 	}
-	if err == nil && m.Project == 0 && m.values().Bool(keyEnforceSize) {
+	switch {
+	case err != nil || b.Project != 0:
+		return err
+	case b.st.NeedsProject:
+		return volume.Refused.Errorf(`key "projectId": the volume can get no project: %s, or remove projectId`, reason)
+	}
+	return b.unlessOptional(reason)
+}
+
+// unlessOptional refuses a volume whose size will not be enforced, if it asks for that.
+func (b *build) unlessOptional(reason string) error {
+	if b.values().Bool(keyEnforceSize) {
 		return volume.Refused.Errorf(`key "enforceSize": the size cannot be enforced: %s, or remove enforceSize`, reason)
 	}
-	return err
+	return nil
+}
+
+// checkEnforced comes after the record is written, so that a limit which it sets is released whatever happens.
+func (b *build) checkEnforced() error {
+	if b.Project == 0 || b.st.Enforces == nil {
+		return nil
+	}
+	if enforced, err := b.st.Enforces(b.dir, b.Project); enforced || err != nil {
+		return err
+	}
+	b.Unenforced = true
+	if err := b.unlessOptional("the servers let a write pass a project's limit; turn project quota enforcement on there"); err != nil {
+		return err
+	}
+	return b.save()
 }
 
 // makeData makes the folder that a job will see.
@@ -98,29 +127,41 @@ func (b *build) makeData() error {
 		return err
 	}
 	defer data.Close()
-	if err := b.st.Quota.Limit(b.st.root, b.Project, b.Capacity); err != nil {
+	if err := b.st.Quota.Limit(b.dir, b.Project, b.Capacity); err != nil {
 		return err
 	}
 	return b.st.Quota.Assign(data, b.Project)
 }
 
-// setOwner gives the data its owner and mode. fallback is the mode if the volume sets none of the three; -1 keeps it.
-func (b *build) setOwner(fallback int) error {
-	values := b.values()
-	if fallback >= 0 && (values.Has(KeyUID) || values.Has(KeyGID)) {
-		fallback = 0o770
+// prepare lets the back end apply values to the volume's folder.
+func (b *build) prepare(ctx context.Context, data tree.Dir, values config.Values) error {
+	if b.st.Prepare == nil || b.id.Snapshot {
+		return nil
 	}
+	return b.st.Prepare(ctx, data, values)
+}
+
+// setOwner gives the data its owner and mode. fallback is the mode if the volume sets none of the three; -1 keeps it.
+// Unless the data is a copy, which is prepared as it is filled, it also gets the back end's own settings.
+func (b *build) setOwner(ctx context.Context, fallback int) error {
+	values, settings := b.values(), b.st.settings.Values
 	if b.Parameters.Has(KeySubDir) {
-		if err := b.st.makeSubDir(b.Parameters.Text(KeySubDir), values, fallback); err != nil {
+		prepare := func(dir tree.Dir) error { return b.prepare(ctx, dir, b.st.settings.Values) }
+		if err := b.st.makeSubDir(b.Parameters.Text(KeySubDir), values, prepare); err != nil {
 			return err
 		}
-		values, fallback = b.Parameters, -1 // a folder that was there gets only what the volume itself asks for
+		values, settings, fallback = b.Parameters, b.Parameters, -1 // a folder that was there gets only what the volume itself asks for
 	}
 	data, err := b.data()
 	if err != nil {
 		return err
 	}
 	defer data.Close()
+	if b.Source == "" {
+		if err := b.prepare(ctx, data, settings); err != nil {
+			return err
+		}
+	}
 	return b.st.setOwner(data, values, fallback)
 }
 
@@ -128,6 +169,8 @@ func (st *store) setOwner(dir tree.Dir, values config.Values, mode int) error {
 	uid, gid := values.Number(KeyUID), values.Number(KeyGID)
 	if values.Has(KeyMode) {
 		mode = values.Number(KeyMode)
+	} else if mode >= 0 && (uid >= 0 || gid >= 0) {
+		mode = 0o770
 	}
 	if st.NoOwners || uid < 0 && gid < 0 && mode < 0 {
 		return nil

@@ -66,8 +66,8 @@ func (e *entry) validate(context config.Values, capabilities []volume.Capability
 			return volume.Invalid.Errorf("key %q was fixed as %q when %s was created; remove it from the context, or clone the volume", key.Name, e.values().Text(key), e)
 		}
 	}
-	if context.Bool(keyEnforceSize) && e.Project == 0 {
-		return volume.Invalid.Errorf(`key "enforceSize": %s has no quota; remove the key`, e)
+	if context.Bool(keyEnforceSize) && !e.enforced() {
+		return volume.Invalid.Errorf(`key "enforceSize": %s has no quota that is enforced; remove the key`, e)
 	}
 	for _, capability := range capabilities {
 		if !e.allows(capability.Access) && !context.Bool(keyMultiWriter) {
@@ -85,7 +85,7 @@ func (d *Driver) Expand(ctx context.Context, ref volume.Ref, size volume.Size) (
 		}
 		grown := max(e.Capacity, size.Min)
 		if e.Project != 0 && e.st.Quota != nil {
-			if err := e.st.Quota.Limit(e.st.root, e.Project, grown); err != nil {
+			if err := e.st.Quota.Limit(e.dir, e.Project, grown); err != nil {
 				return 0, err
 			}
 		}
@@ -102,6 +102,9 @@ func (d *Driver) Capacity(ctx context.Context, parameters map[string]string, nod
 	values, err := d.read(config.InParameters, parameters)
 	if err != nil {
 		return 0, err
+	}
+	if d.pickByZone(values, nil) != nil {
+		return 0, nil
 	}
 	s, err := d.locate(values, nil, nil)
 	if errors.Is(err, volume.Invalid) && len(values) == 0 {

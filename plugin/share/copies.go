@@ -241,5 +241,14 @@ func (b *build) copyIn(ctx context.Context, j *job, source tree.Dir) error {
 		return err
 	}
 	defer data.Close()
-	return tree.Copy(ctx, source, data, tree.CopyOptions{Progress: &j.progress, NoOwners: b.st.NoOwners})
+	if b.st.Layouts == nil {
+		err = b.prepare(ctx, data, b.st.settings.Values)
+	}
+	if err == nil {
+		err = tree.Copy(ctx, source, data, tree.CopyOptions{Progress: &j.progress, NoOwners: b.st.NoOwners, Layouts: b.st.Layouts})
+	}
+	if err == nil && b.st.Layouts != nil {
+		err = b.prepare(ctx, data, b.Parameters)
+	}
+	return err
 }

@@ -75,7 +75,15 @@ func (d *Driver) order(req volume.CreateRequest) (*order, error) {
 			o.site = from // a copy stays beside its source unless it is sent elsewhere
 		}
 	}
+	if o.site == nil {
+		if err := d.pickByZone(values, req.Zones); err != nil {
+			return nil, err
+		}
+	}
 	if err := d.place(o, values); err != nil {
+		return nil, err
+	}
+	if err := d.bindToZone(o, values); err != nil {
 		return nil, err
 	}
 	if len(req.Nodes) > 0 && !o.site.Shared && !slices.Contains(req.Nodes, d.NodeID) {
@@ -85,7 +93,7 @@ func (d *Driver) order(req volume.CreateRequest) (*order, error) {
 	if err := o.site.checkSubDir(values.Text(KeySubDir)); values.Has(KeySubDir) && err != nil {
 		return nil, err
 	}
-	o.meta.Parameters = pick(values, KeyUID, KeyGID, KeyMode, keyOnDelete, keyKeepFor, keyEnforceSize, KeySubDir)
+	o.meta.Parameters = pick(values, KeyUID, KeyGID, KeyMode, keyOnDelete, keyKeepFor, keyEnforceSize, KeySubDir).Over(pick(values, d.ownKeys(true)...))
 	o.meta.Settings = pick(d.Config.Current().Stores[o.site.name].Values, KeyUID, KeyGID, KeyMode, keyOnDelete, keyKeepFor, keyEnforceSize)
 	return o, nil
 }
@@ -93,11 +101,13 @@ func (d *Driver) order(req volume.CreateRequest) (*order, error) {
 // place finds the order's store. It is reached with only those flags that the ID will carry, so that a volume which
 // can be created can also be deleted.
 func (d *Driver) place(o *order, values config.Values) error {
+	own := pick(values, append(config.Keys{KeyStore}, d.Backend.Keys...)...)
+	delete(own, keyMountOptions.Name)
 	locate := func(flags []string) (*site, error) {
 		if o.site != nil {
-			return d.follow(o.site.ref, nil, o.Secrets, flags)
+			return d.follow(o.site.ref, own, o.Secrets, flags)
 		}
-		return d.locate(pick(values, append(config.Keys{KeyStore}, d.Backend.Keys...)...), o.Secrets, flags)
+		return d.locate(own, o.Secrets, flags)
 	}
 	var flags []string
 	for _, capability := range o.Capabilities {
@@ -110,6 +120,9 @@ func (d *Driver) place(o *order, values config.Values) error {
 		if len(capability.Flags) > 0 {
 			flags = capability.Flags
 		}
+	}
+	if values.Has(keyMountOptions) {
+		flags = append([]string{values.Text(keyMountOptions)}, flags...)
 	}
 	s, err := locate(flags)
 	if err == nil && len(flags) > 0 {
@@ -155,7 +168,7 @@ func (st *store) create(ctx context.Context, o *order) (made, error) {
 		if err := b.makeData(); err != nil {
 			return made{}, err
 		}
-		if err := b.setOwner(0o777); err != nil {
+		if err := b.setOwner(ctx, 0o777); err != nil {
 			return made{}, err
 		}
 		if e, err = b.commit(); e == nil {
@@ -233,7 +246,7 @@ func (d *Driver) fill(ctx context.Context, jobName string, o *order) error {
 			}
 			return to.begin(false, m)
 		}, func(b *build) error {
-			if err := b.setOwner(-1); err != nil {
+			if err := b.setOwner(ctx, -1); err != nil {
 				return err
 			}
 			winner, err := b.commit()

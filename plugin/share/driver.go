@@ -35,6 +35,10 @@ type Options struct {
 	StateDir     string
 	Orchestrator Orchestrator
 	Log          hclog.Logger
+	// Zone is this node's zone, if the cluster has zones.
+	Zone string
+	// ControllerOnly says that the driver will not serve as a node.
+	ControllerOnly bool
 }
 
 // Driver is the controller and the node of a folder back end.

@@ -32,7 +32,12 @@ type meta struct {
 	Settings   config.Values `json:"settings,omitempty"`
 	Source     string        `json:"source,omitempty"`
 	Project    uint32        `json:"project,omitempty"`
+	// Unenforced says that the project has a limit which the servers let writes pass.
+	Unenforced bool   `json:"unenforced,omitempty"`
+	Zone       string `json:"zone,omitempty"`
 }
+
+func (m meta) enforced() bool { return m.Project != 0 && !m.Unenforced }
 
 func (m meta) values() config.Values { return m.Parameters.Over(m.Settings) }
 
@@ -206,7 +211,7 @@ func (e *entry) data() (tree.Dir, error) {
 
 // describe returns the entry as a volume.
 func (e *entry) describe() volume.Volume {
-	v := volume.Volume{ID: e.ID, Capacity: e.Capacity, SizeEnforced: e.Project != 0}
+	v := volume.Volume{ID: e.ID, Capacity: e.Capacity, SizeEnforced: e.enforced(), Zone: e.Zone}
 	if !e.st.Shared {
 		v.Node = e.st.d.NodeID
 	}

@@ -42,7 +42,7 @@ func (d *Driver) Volumes(ctx context.Context, label string) ([]volume.Detail, er
 			return nil, err
 		}
 		err = st.each(ctx, volumesDir, "", func(e *entry) (bool, error) {
-			detail := volume.Detail{ID: e.ID, Name: e.Name, Store: label, Created: e.Created, Capacity: e.Capacity, SizeEnforced: e.Project != 0}
+			detail := volume.Detail{ID: e.ID, Name: e.Name, Store: label, Created: e.Created, Capacity: e.Capacity, SizeEnforced: e.enforced()}
 			if namespaces, _ := e.namespaces(); len(namespaces) > 0 {
 				detail.Namespace = namespaces[0]
 			}
@@ -74,7 +74,7 @@ func (d *Driver) Usage(ctx context.Context, text string, pace func(context.Conte
 		}
 		defer e.close()
 		if e.Project != 0 && st.Quota != nil {
-			return st.Quota.Usage(st.root, e.Project)
+			return st.Quota.Usage(e.dir, e.Project)
 		}
 		data, err := e.data()
 		if err != nil {

@@ -42,7 +42,7 @@ func (st *store) outside(subDir string) (tree.Dir, error) {
 
 // makeSubDir makes a missing folder under another name and renames it, so that a crash cannot leave it there
 // without its owner and mode.
-func (st *store) makeSubDir(subDir string, values config.Values, mode int) error {
+func (st *store) makeSubDir(subDir string, values config.Values, prepare func(tree.Dir) error) error {
 	there, err := st.outside(subDir)
 	if err == nil {
 		there.Close()
@@ -63,7 +63,9 @@ func (st *store) makeSubDir(subDir string, values config.Values, mode int) error
 	dir, err := parent.Sub(temp)
 	if err == nil {
 		defer dir.Close()
-		err = st.setOwner(dir, values, mode)
+		if err = prepare(dir); err == nil {
+			err = st.setOwner(dir, values, 0o777)
+		}
 	}
 	if err == nil {
 		if err = parent.Rename(temp, parent, name); errors.Is(err, unix.ENOTDIR) {

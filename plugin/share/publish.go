@@ -22,6 +22,7 @@ type publication struct {
 	subject
 	path      string // the target as this process finds it
 	firstSeen map[string]time.Time
+	view      *site // the store with all of the volume's own settings
 }
 
 // Publish takes a hold on the volume and binds its folder to the target.
@@ -40,7 +41,7 @@ func (d *Driver) Publish(ctx context.Context, req volume.MountRequest) error {
 		return err
 	}
 	req.ReadOnly = req.ReadOnly || !req.Access.Writes() || s.site.flags.ReadOnly()
-	p := &publication{req, s, d.Orchestrator.HostPath(req.Target), map[string]time.Time{}}
+	p := &publication{req, s, d.Orchestrator.HostPath(req.Target), map[string]time.Time{}, s.site}
 	if d.Orchestrator.Contained() {
 		if err := d.propagation.Check(filepath.Dir(p.path)); err != nil {
 			return err
@@ -54,11 +55,11 @@ func (d *Driver) Publish(ctx context.Context, req volume.MountRequest) error {
 
 func (st *store) publish(ctx context.Context, p *publication) error {
 	u := st.newUse(p.ID, p.Target)
-	u.Staging, u.ReadOnly = p.Staging, p.ReadOnly
 	e, data, err := st.openToMount(ctx, p, &u)
 	if err != nil {
 		return err
 	}
+	u.Staging, u.ReadOnly = p.Staging, p.ReadOnly
 	defer data.Close()
 	if e != nil {
 		defer e.close()
@@ -103,7 +104,7 @@ func (st *store) openToMount(ctx context.Context, p *publication, u *use) (e *en
 		}
 		return e, data, err
 	}
-	if data, err = st.registered(p.subject); err != nil {
+	if data, err = st.onTaskMount(ctx, p, u, func(on *store) (tree.Dir, error) { return on.registered(p.subject) }); err != nil {
 		return nil, data, err
 	}
 	if e, err = st.registeredEntry(p); err != nil {
@@ -119,24 +120,26 @@ func (e *entry) dataToMount(ctx context.Context, p *publication, u *use) (tree.D
 	if err := e.checkSynced(); err != nil {
 		return tree.Dir{}, err
 	}
-	if !e.st.NoOwners {
-		return e.data()
-	}
-	owned := *e.st.site
-	others := maps.Clone(owned.settings.Values)
-	for _, key := range ownerKeys { // the store's are for new volumes
-		delete(others, key.Name)
-	}
-	owned.settings.Values = p.context.Over(pick(e.values(), ownerKeys...)).Over(others)
-	var err error
-	if owned.Location, err = e.st.d.Backend.Locate(owned.settings); err != nil {
+	if err := e.recallParameters(p); err != nil {
 		return tree.Dir{}, err
 	}
-	if e.st.d.cache.Key(owned.Remote) == e.st.mountKey {
-		return e.data()
+	if e.st.NoOwners {
+		owned := *p.view
+		others := maps.Clone(owned.settings.Values)
+		for _, key := range ownerKeys { // the store's are for new volumes
+			delete(others, key.Name)
+		}
+		owned.settings.Values = p.context.Over(pick(e.values(), ownerKeys...)).Over(others)
+		var err error
+		if owned.Location, err = e.st.d.Backend.Locate(owned.settings); err != nil {
+			return tree.Dir{}, err
+		}
+		p.view = &owned
 	}
-	return attempt(ctx, e.st.d, &owned, e.st.monitor, func(st *store) (tree.Dir, error) {
-		u.Mounts = append(u.Mounts, st.mountKey)
+	return e.st.onTaskMount(ctx, p, u, func(st *store) (tree.Dir, error) {
+		if st == e.st {
+			return e.data()
+		}
 		same, err := st.entry(e.id)
 		if err != nil {
 			return tree.Dir{}, err
@@ -248,7 +251,7 @@ func (st *store) bind(ctx context.Context, p *publication, data tree.Dir) error 
 	if err != nil {
 		return err
 	}
-	if err = st.d.binder.Bind(data, p.path, st.flags, p.ReadOnly); err != nil {
+	if err = st.d.binder.Bind(data, p.path, p.view.flags, p.ReadOnly); err != nil {
 		_ = unix.Rmdir(p.path)
 	}
 	if errors.Is(err, unix.EINVAL) && st.Remote != nil {

@@ -172,7 +172,7 @@ func (st *store) releaseQuota(ctx context.Context, parent tree.Dir, name string)
 	if err := tree.Remove(ctx, dir, dataDir); err != nil {
 		return err
 	}
-	if err := st.Quota.Limit(st.root, e.Project, 0); !errors.Is(err, volume.Unsupported) {
+	if err := st.Quota.Limit(dir, e.Project, 0); !errors.Is(err, volume.Unsupported) {
 		return err
 	}
 	return nil

@@ -40,7 +40,7 @@ func (d *Driver) subject(ref volume.Ref, flags []string) (subject, error) {
 	}
 	// The context comes first: a registered volume's ID is often just a label in the shape of an address.
 	if !context.Has(KeyStore) && !context.Has(KeySubDir) && !slices.ContainsFunc(d.address, context.Has) {
-		_, hasDefault := d.Config.Current().Stores[defaultStore]
+		_, hasDefault := d.Config.Current().Stores[d.defaultStore()]
 		if old := d.oldID(ref.ID); old != nil {
 			s.context = context.Over(old)
 		} else if s.oldName = ref.ID; !hasDefault {
@@ -94,7 +94,22 @@ func (st *store) oldFolder(name string) (string, error) {
 
 // registered opens the folder of a registered volume.
 func (st *store) registered(s subject) (tree.Dir, error) {
+	dir, err := st.findRegistered(s)
+	if err == nil && st.Adopt != nil {
+		if err = st.Adopt(dir); err != nil {
+			dir.Close()
+		}
+	}
+	return dir, err
+}
+
+func (st *store) findRegistered(s subject) (tree.Dir, error) {
 	if s.oldName == "" {
+		if st.MakeSubDir {
+			if err := st.makeSubDir(s.context.Text(KeySubDir), st.settings.Values, func(tree.Dir) error { return nil }); err != nil {
+				return tree.Dir{}, err
+			}
+		}
 		return st.outside(s.context.Text(KeySubDir))
 	}
 	if err := st.root.Refresh(); err != nil {

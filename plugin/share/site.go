@@ -1,6 +1,7 @@
 package share
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -48,12 +49,28 @@ func (d *Driver) addressKeys() config.Keys {
 // read checks the keys that came with a call.
 func (d *Driver) read(place config.Place, given map[string]string) (config.Values, error) {
 	values, err := d.keys.Read(place, given)
-	if err == nil && d.Backend.Tidy != nil {
-		if err = d.Backend.Tidy(values); err != nil {
-			return nil, volume.Invalid.Errorf("%s: %w", place, err)
-		}
+	if err != nil {
+		return nil, err
 	}
-	return values, err
+	if d.Backend.Tidy != nil {
+		err = d.Backend.Tidy(values)
+	}
+	if err == nil && d.Backend.Resolve != nil {
+		err = d.Backend.Resolve(values, d.Config.Current())
+	}
+	if err != nil {
+		return nil, volume.Invalid.Errorf("%s: %w", place, err)
+	}
+	return values, nil
+}
+
+// defaultStore names the store of volumes that name none.
+func (d *Driver) defaultStore() string {
+	current := d.Config.Current()
+	if _, declared := current.Stores[defaultStore]; declared || d.Backend.DefaultStore == nil {
+		return defaultStore
+	}
+	return cmp.Or(d.Backend.DefaultStore(current), defaultStore)
 }
 
 // locate finds the store that checked values name or give the address of.
@@ -67,6 +84,7 @@ func (d *Driver) locate(values config.Values, secrets map[string]string, flags [
 		return nil, err
 	}
 	s := &site{name: name, settings: Settings{Values: values.Over(store.Values), Secrets: store.Secrets, StoreSecrets: true, Config: d.Config.Current()}}
+	s.settings.ControllerOnly = d.ControllerOnly
 	flags = slices.Concat([]string{values.Text(keyMountOptions), own.Text(keyMountOptions)}, flags)
 	if delete(own, keyMountOptions.Name); len(own) > 0 || len(store.Secrets) == 0 {
 		s.settings.Secrets, s.settings.StoreSecrets = config.Hide(own), false
@@ -99,7 +117,7 @@ func (d *Driver) pickStore(values config.Values) (string, config.Store, error) {
 		}
 		return "", config.Store{}, nil
 	}
-	name := values.Text(KeyStore)
+	name := cmp.Or(values[KeyStore.Name], d.defaultStore())
 	store, ok := current.Stores[name]
 	if !ok && !values.Has(KeyStore) {
 		return "", store, volume.Invalid.Errorf("the volume does not say where it is, and the plugin's config has no store %q; "+
@@ -173,7 +191,7 @@ func (d *Driver) follow(ref string, context config.Values, secrets map[string]st
 	if _, ok := d.Config.Current().Stores[values.Text(KeyStore)]; !ok && values.Has(KeyStore) {
 		return nil, volume.Refused.Errorf("the ID names the store %q, which this plugin's config lacks; add it there, or check the volume's plugin_id", values.Text(KeyStore))
 	}
-	for _, key := range commonKeys {
+	for _, key := range slices.Concat(commonKeys, d.ownKeys(false)) {
 		if key != KeyStore && context.Has(key) {
 			values[key.Name] = context.Text(key)
 		}

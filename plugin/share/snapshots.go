@@ -19,7 +19,7 @@ const (
 
 // CreateSnapshot records a snapshot and copies the volume into it. The snapshot is ready once it has its data folder.
 func (d *Driver) CreateSnapshot(ctx context.Context, req volume.SnapshotRequest) (volume.Snapshot, error) {
-	values, err := config.Keys{keyOnDelete, keyKeepFor}.Read(config.InParameters, req.Parameters)
+	values, err := append(config.Keys{keyOnDelete, keyKeepFor}, d.Backend.SnapshotKeys...).Read(config.InParameters, req.Parameters)
 	if err != nil {
 		return volume.Snapshot{}, err
 	}
@@ -30,6 +30,11 @@ func (d *Driver) CreateSnapshot(ctx context.Context, req volume.SnapshotRequest)
 	source, s, err := d.find(req.Source, false)
 	if err != nil {
 		return volume.Snapshot{}, err
+	}
+	for _, key := range d.address {
+		if values.Has(key) && values.Text(key) != s.settings.Text(key) {
+			return volume.Snapshot{}, volume.Invalid.Errorf("key %q is not the volume's, and a snapshot stays in its volume's store; remove the key", key.Name)
+		}
 	}
 	lock := lockName(volume.ID{Snapshot: true, Key: volume.Key(req.Name)})
 	snapshot, err := control(ctx, d, s, lock, func(st *store) (volume.Snapshot, error) {

@@ -49,6 +49,7 @@ type CreateRequest struct {
 	FromSnapshot string
 	FromVolume   string
 	Nodes        []string // if any, the volume must be usable on one of these
+	Zones        []string // likewise, the most wanted first
 }
 
 // Volume describes a volume.
@@ -57,6 +58,7 @@ type Volume struct {
 	Capacity     int64
 	SizeEnforced bool
 	Node         string // the only node that can mount it, if there is such a limit
+	Zone         string // likewise, the only zone
 	FromSnapshot string
 	FromVolume   string
 }

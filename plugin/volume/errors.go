@@ -58,7 +58,7 @@ func KindOf(err error) Kind {
 		return Refused
 	case syscall.ESTALE, syscall.EHOSTDOWN, syscall.EHOSTUNREACH, syscall.ENETUNREACH, syscall.ENOTCONN,
 		syscall.ECONNREFUSED, syscall.ECONNRESET, syscall.ECONNABORTED, syscall.ETIMEDOUT, syscall.EAGAIN, syscall.EIO,
-		syscall.EINTR, syscall.ECOMM, syscall.EREMOTEIO:
+		syscall.EINTR, syscall.ECOMM, syscall.EREMOTEIO, syscall.ESHUTDOWN:
 		return Unreachable
 	default:
 		return Internal
