@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"slices"
-	"strings"
 
 	"github.com/hashicorp/nomad/api"
 	"github.com/spf13/cobra"
@@ -74,7 +73,7 @@ func newStatus() *cobra.Command {
 				return err
 			}
 			if len(cluster.Volumes) == 0 && !slices.ContainsFunc(cluster.Instances, (*status.Instance).Answered) {
-				return fmt.Errorf("no plugin %s; run its job, or give its --http-addr as --addr", strings.TrimSpace(f.pluginID+" answered"))
+				return errors.New("no plugin answered; run its job, or give its --http-addr as --addr")
 			}
 			return nil
 		},

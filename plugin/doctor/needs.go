@@ -33,10 +33,12 @@ type packages struct{ deb, rpm string }
 // helper is a program that the kernel calls on. Pannier itself mounts by system call, and runs none.
 type helper struct {
 	program  string
-	unit     string // set for a daemon
 	packages packages
 	needed   func(use) bool
 	purpose  string
+	// A daemon has a systemd unit, and a command that starts it on other hosts.
+	unit, start string
+	file        string // a file that it does not start without, and that only its administrator can make
 }
 
 // need is what a back end takes of a host. One that is not listed takes nothing.
@@ -46,13 +48,16 @@ type need struct {
 }
 
 var needs = map[string]need{
-	"nfs": {[]string{"nfs", "nfs4"}, []helper{
-		{"rpc.statd", "rpc-statd", packages{"nfs-common", "nfs-utils"}, use.needsStatd, "NFS 3 locks (or add the mount option nolock)"},
-		{"rpc.gssd", "rpc-gssd", packages{"nfs-common", "nfs-utils"}, use.kerberos, "Kerberos"},
-	}},
+	"nfs": {[]string{"nfs", "nfs4"}, []helper{{
+		program: "rpc.statd", packages: packages{"nfs-common", "nfs-utils"}, needed: use.needsStatd, purpose: "NFS 3 locks (or add the mount option nolock)",
+		unit: "rpc-statd", start: "{ rpcinfo -p >/dev/null 2>&1 || rpcbind; } && rpc.statd",
+	}, {
+		program: "rpc.gssd", packages: packages{"nfs-common", "nfs-utils"}, needed: use.kerberos, purpose: "Kerberos", file: "/etc/krb5.keytab",
+		unit: "rpc-gssd", start: "mkdir -p /run/rpc_pipefs && { mountpoint -q /run/rpc_pipefs || mount -t rpc_pipefs sunrpc /run/rpc_pipefs; } && rpc.gssd -p /run/rpc_pipefs",
+	}}},
 	"smb": {[]string{"cifs", "smb3"}, []helper{
-		{"cifs.upcall", "", packages{"cifs-utils", "cifs-utils"}, use.kerberos, "Kerberos"},
-		{"request-key", "", packages{"keyutils", "keyutils"}, use.kerberos, "Kerberos"},
+		{program: "cifs.upcall", packages: packages{"cifs-utils", "cifs-utils"}, needed: use.kerberos, purpose: "Kerberos"},
+		{program: "request-key", packages: packages{"keyutils", "keyutils"}, needed: use.kerberos, purpose: "Kerberos"},
 	}},
 }
 
@@ -77,16 +82,14 @@ func (e *examination) checkNeeds(backend string, uses []use) {
 
 func (e *examination) checkHelper(h helper, by use) {
 	why := ", and " + by.name + " needs it for " + h.purpose
-	start := ""
-	if h.unit != "" {
-		if e.running(h.program) {
-			return
-		}
-		if start = h.program; e.exists("/run/systemd/system") {
-			start = "systemctl start " + h.unit
-		}
+	start := h.start
+	if h.unit != "" && e.exists("/run/systemd/system") {
+		start = "systemctl start " + h.unit
 	}
 	switch {
+	case h.unit != "" && e.running(h.program):
+	case h.file != "" && !e.exists(h.file):
+		e.find(Tool, h.program, "it cannot run without "+h.file+why, "# put this host's own "+h.file+" in place, then run `pannier doctor` again")
 	case !e.installed(h.program):
 		e.find(Tool, h.program, "it is not installed"+why, strings.TrimSuffix(e.install(h.packages)+" && "+start, " && "))
 	case start != "":

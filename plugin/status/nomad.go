@@ -148,6 +148,8 @@ func (c *collector) unlisted(ctx context.Context) (instances []*Instance) {
 
 // access reads a plugin's token through Nomad, so Nomad's own token never leaves for anywhere else.
 func (c *collector) access(ctx context.Context, i web.Identity) (access web.Access, err error) {
+	c.readers <- struct{}{}
+	defer func() { <-c.readers }()
 	query, cancel := Query(ctx, "")
 	defer cancel()
 	query.Params = map[string]string{"path": "alloc/" + i.AccessFile()}

@@ -99,13 +99,14 @@ type Cluster struct {
 
 type collector struct {
 	Options
-	mu sync.Mutex
+	readers chan struct{} // Nomad refuses a caller's connections beyond the hundredth
+	mu      sync.Mutex
 	Cluster
 }
 
 // Collect asks Consul, Nomad and each plugin. Whatever does not answer is named in the result.
 func Collect(ctx context.Context, options Options) *Cluster {
-	c := &collector{Options: options, Cluster: Cluster{
+	c := &collector{Options: options, readers: make(chan struct{}, atOnce), Cluster: Cluster{
 		Time: time.Now(), Instances: []*Instance{}, Volumes: []*Volume{}, Plugins: map[string]*api.CSIPlugin{},
 	}}
 	c.discover(ctx)
@@ -115,6 +116,9 @@ func Collect(ctx context.Context, options Options) *Cluster {
 	wg.Go(func() { registered = c.listNomad(ctx) })
 	wg.Wait()
 	c.join(stored, registered)
+	if c.PluginID != "" && len(c.Instances)+len(c.Volumes)+len(c.Plugins) == 0 {
+		c.fail("no plugin of Pannier's has the ID %q; give one that `pannier status` lists", c.PluginID)
+	}
 	slices.Sort(c.Failures)
 	slices.Sort(c.Notes)
 	c.Failures, c.Notes = slices.Compact(c.Failures), slices.Compact(c.Notes)

@@ -33,6 +33,7 @@ func TestStatusAndDoctorWorkWithNeitherConsulNorNomad(t *testing.T) {
 	require.Zero(t, code)
 	require.Regexp(t, `\[0\] +- +files +default +1.0 GiB\* +64 KiB +1 +\S+ \(write\)`, table)
 	o.doctor(nil, both...)
+	o.doctor(checks(doctor.Access), append(both, "--plugin-id=mistyped")...)
 
 	t.Run("a rejected reload", func(t *testing.T) {
 		o := operator{t: t}

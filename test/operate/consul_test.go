@@ -114,6 +114,13 @@ func TestAStoresCheckGivesItsReasonAndRecovers(t *testing.T) {
 	sick("^warning stuck trash: .*inner")
 }
 
+func TestAServerThatCannotBeReachedIsCriticalWhileThePluginIsAlive(t *testing.T) {
+	t.Parallel()
+	c, env := consulAlone(t)
+	startPlugin(t, "default: {server: 127.0.0.1, share: /apps}", env, "--consul", "--backend=nfs")
+	awaitChecks(t, c, healthy.with(states{"store default": "^critical .*127.0.0.1:/apps.*unreachable"}))
+}
+
 func TestChecksComeWhenConsulDoesAndComeBackAfterItsRestart(t *testing.T) {
 	t.Parallel()
 	c, env := consulAlone(t)
