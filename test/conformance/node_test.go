@@ -78,7 +78,7 @@ func (n *node) writeConfig() {
 func (n *node) storeFlags() []string {
 	flags := []string{"--backend", n.r.kind, "--data-dir", n.path("data")}
 	flags = append(flags, n.r.fileFlags...)
-	if len(n.r.named) > 0 {
+	if len(n.r.named)+len(n.r.top) > 0 {
 		flags = append(flags, "--config-path", n.path("config.yaml"), "--secrets-path", n.path("secrets.yaml"))
 	}
 	return flags

@@ -163,10 +163,7 @@ func (fileServer) HostNamesAndIPv6Work(r *rig) {
 
 func (fileServer) AWrongAddressIsNamed(r *rig) {
 	r.named = nil
-	n := r.prepare()
-	r.write(n.path("config.yaml"), "callTimeout: 20s")
-	n.flags = []string{"--config-path", n.path("config.yaml")}
-	n.start()
+	n := r.start()
 	missing := r.inline("db")
 	missing.params = settings{}
 	for key, value := range r.keys {
