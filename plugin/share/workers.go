@@ -73,10 +73,12 @@ func noAnswer(cause error) error {
 // visit opens a store on a worker and runs task there.
 func visit[T any](ctx context.Context, d *Driver, s *site, lock string, task func(*store) (T, error)) (T, error) {
 	m := d.monitor(s.label())
-	value, err := work(ctx, m, lock, func() (T, error) { return attempt(ctx, d, s, m, task) })
-	if err == nil {
-		m.used(s)
-	}
+	value, err := work(ctx, m, lock, func() (T, error) {
+		return attempt(ctx, d, s, m, func(st *store) (T, error) {
+			m.used(s) // before the task, which may set off background work that needs this way in
+			return task(st)
+		})
+	})
 	return value, s.wrap(err)
 }
 
