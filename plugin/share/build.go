@@ -49,7 +49,11 @@ func (st *store) begin(snapshot bool, m meta) (*build, error) {
 		err = b.pickProject()
 	}
 	if err == nil {
-		err = writeRecord(b.dir, metaFile, b.meta, false)
+		how := started
+		if st.Remote != nil {
+			how = onClose
+		}
+		err = writeRecord(b.dir, metaFile, b.meta, how)
 	}
 	if err == nil {
 		err = b.checkEnforced()

@@ -79,8 +79,16 @@ func (st *store) entry(id volume.ID) (*entry, error) {
 func (st *store) freshEntry(id volume.ID) (*entry, error) { return st.openEntry(id, st.Shared) }
 
 func (st *store) openEntry(id volume.ID, fresh bool) (*entry, error) {
-	if err := st.expect(id); err != nil {
+	dir, err := st.entryDir(id, fresh)
+	if err != nil {
 		return nil, err
+	}
+	return st.read(id, dir)
+}
+
+func (st *store) entryDir(id volume.ID, fresh bool) (tree.Dir, error) {
+	if err := st.expect(id); err != nil {
+		return tree.Dir{}, err
 	}
 	open := st.sub
 	if fresh {
@@ -88,12 +96,9 @@ func (st *store) openEntry(id volume.ID, fresh bool) (*entry, error) {
 	}
 	dir, err := open(st.root, st.inBase(lockName(id)+"/"+id.Generation))
 	if missing(err) {
-		return nil, notFound(id)
+		return dir, notFound(id)
 	}
-	if err != nil {
-		return nil, err
-	}
-	return st.read(id, dir)
+	return dir, err
 }
 
 func notFound(id volume.ID) error {
@@ -121,7 +126,7 @@ func (e *entry) save() error {
 		return volume.Refused.Errorf("the %s of %s is damaged; clone it into a new volume", metaFile, e)
 	}
 	temp := metaFile + "." + volume.Token()
-	if err := writeRecord(e.dir, temp, e.meta, true); err != nil {
+	if err := writeRecord(e.dir, temp, e.meta, durable); err != nil {
 		return err
 	}
 	return e.dir.Rename(temp, e.dir, metaFile)

@@ -58,20 +58,34 @@ func sortedNames(dir tree.Dir) ([]string, error) {
 	return names, err
 }
 
-// writeRecord makes a new JSON file. Unless it is to be durable at once, its write-out is only started, which
-// puts it on disk with the rename that follows, at a fraction of the cost of waiting.
-func writeRecord[R storeRecord | meta](dir tree.Dir, name string, record R, durable bool) error {
+// flush is how far a record is written out before writeRecord returns.
+type flush int
+
+const (
+	onClose flush = iota // enough for a file server
+	// started puts it on a local disk with the rename that follows, at a fraction of the cost of waiting.
+	started
+	durable
+)
+
+// writeRecord makes a new JSON file.
+func writeRecord[R storeRecord | meta](dir tree.Dir, name string, record R, how flush) error {
 	data, err := json.Marshal(record)
 	if err != nil {
 		return err
 	}
-	f, err := dir.OpenFile(name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL, 0o600)
+	// The others are in a folder of the caller's own, and on NFS O_EXCL is one more round trip.
+	flags := unix.O_WRONLY | unix.O_CREAT
+	if how == durable {
+		flags |= unix.O_EXCL
+	}
+	f, err := dir.OpenFile(name, flags, 0o600)
 	if err != nil {
 		return err
 	}
-	if _, err = f.Write(append(data, '\n')); err == nil && durable {
+	if _, err = f.Write(append(data, '\n')); err == nil && how == durable {
 		err = f.Sync()
-	} else if err == nil {
+	} else if err == nil && how == started {
 		_ = unix.SyncFileRange(int(f.Fd()), 0, 0, unix.SYNC_FILE_RANGE_WRITE)
 	}
 	if err = errors.Join(err, f.Close()); err != nil {
@@ -83,10 +97,7 @@ func writeRecord[R storeRecord | meta](dir tree.Dir, name string, record R, dura
 // mark makes an empty file, whose name is the message. That takes one round trip, cannot be seen half written, and
 // works on a store with no free block.
 func mark(dir tree.Dir, name string) error {
-	f, err := dir.OpenFile(name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL, 0o600)
-	if errors.Is(err, fs.ErrExist) {
-		return nil
-	}
+	f, err := dir.OpenFile(name, unix.O_WRONLY|unix.O_CREAT, 0o600)
 	if err != nil {
 		return err
 	}

@@ -52,11 +52,12 @@ func (d *Driver) Stage(ctx context.Context, req volume.MountRequest) error {
 			if !s.ours {
 				return none{}, st.checkRegistered(s)
 			}
-			e, err := st.entry(s.id)
+			dir, err := st.entryDir(s.id, st.retrying)
 			if err != nil {
 				return none{}, err
 			}
-			defer e.close()
+			defer dir.Close()
+			e := &entry{meta: meta{Name: s.id.Key}, id: s.id, st: st, dir: dir} // its record would cost three round trips
 			if namespace := d.Orchestrator.Namespace(req.Staging); namespace != "" && !s.context.Bool(keyAnyNamespace) {
 				return none{}, e.claimNamespace(namespace)
 			}

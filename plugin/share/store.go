@@ -204,7 +204,7 @@ func (st *store) establish() error {
 			}
 			start = time.Now()
 		}
-		err = writeRecord(base, storeFile, storeRecord{format, volume.Token()}, true)
+		err = writeRecord(base, storeFile, storeRecord{format, volume.Token()}, durable)
 		if errors.Is(err, fs.ErrExist) {
 			time.Sleep(20 * time.Millisecond)
 			err = nil
