@@ -152,6 +152,7 @@ func (hs holds) claim(h hold, firstSeen map[string]time.Time) error {
 		if err := hs.checkRivals(h, firstSeen); err != nil {
 			return err
 		}
+		clear(firstSeen) // those rivals have gone, and a beat since says nothing about a later hold of theirs
 	}
 	err := hs.e.st.beatIfDue(h.holder)
 	if err == nil {

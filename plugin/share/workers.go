@@ -151,6 +151,7 @@ func control[T any](ctx context.Context, d *Driver, s *site, lock string, task f
 func (d *Driver) persist(ctx context.Context, step func() error) error {
 	var last error
 	for pause := 20 * time.Millisecond; ; pause = min(2*pause, d.beatEvery()/4) {
+		start := time.Now()
 		err := step()
 		_, waiting := errors.AsType[contested](err)
 		switch kind := volume.KindOf(err); {
@@ -160,7 +161,11 @@ func (d *Driver) persist(ctx context.Context, step func() error) error {
 			return err
 		}
 		// Jitter parts two writers that each gave way to the other.
-		if last = err; !sleep(ctx, pause/2+rand.N(pause)) {
+		spread := pause
+		if waiting {
+			spread = max(pause, min(2*time.Since(start), d.beatEvery()))
+		}
+		if last = err; !sleep(ctx, pause/2+rand.N(spread)) {
 			return last
 		}
 	}
