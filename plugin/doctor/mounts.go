@@ -82,7 +82,8 @@ func (e *examination) checkMounts(ctx context.Context) {
 		if fate == nomad.Forgotten {
 			problem = "Nomad has forgotten the allocation, but its volumes are still mounted"
 		}
-		host, mend := e.host.Name, ""
+		var mend string
+		host := e.host.Name
 		switch {
 		case inhabited[id]:
 			problem += ", and a task of it still runs"
