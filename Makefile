@@ -10,6 +10,9 @@ export PANNIER_BIN := $(CURDIR)/bin/pannier
 # gotestsum prints a line as each package or test ends, and repeats every failure's output at the end.
 GOTEST = gotestsum --format $(1) -- -count=1 -timeout=15m $(ARGS)
 
+# The packages that start whole clusters, the slowest first.
+CLUSTER_TESTS := nomad operate jobs demo lab
+
 # Each group of tests gets the machine to itself.
 .NOTPARALLEL:
 .PHONY: build demo test quick test-nomad test-guest lint bench image root
@@ -29,11 +32,11 @@ test: quick test-nomad test-guest
 
 quick: root build
 	@scripts/tools quick
-	$(call GOTEST,pkgname) $$(go list ./... | grep -v '/test/nomad$$')
+	$(call GOTEST,pkgname) $$(go list ./... | grep -v $(CLUSTER_TESTS:%=-e /test/%$$))
 
 test-nomad: root build
 	@scripts/tools test
-	$(call GOTEST,testname) ./test/nomad
+	$(call GOTEST,testname) $(CLUSTER_TESTS:%=./test/%)
 
 test-guest: root build
 	@scripts/tools test

@@ -199,7 +199,7 @@ func (n *Node) installBusybox() error {
 printf 'root:x:0:0::/:\nnobody:x:65534:65534::/:\n' >../etc/passwd
 printf 'root:x:0:\nnogroup:x:65534:\n' >../etc/group
 cp "$(command -v busybox)" .
-for applet in sh cat cp date dd df echo grep id ls mkdir mv rm sleep stat sync tail touch wc; do ./busybox ln -s busybox $applet; done`, bin))
+for applet in sh cat cp date dd df echo grep id ls mkdir mkfifo mv rm sleep stat sync tail touch wc; do ./busybox ln -s busybox $applet; done`, bin))
 	return err
 }
 

@@ -29,6 +29,7 @@ type finalError struct{ error }
 func wait(what string, condition func() error) error {
 	start := time.Now()
 	for {
+		asked := time.Now()
 		err := condition()
 		if err == nil {
 			return nil
@@ -37,7 +38,8 @@ func wait(what string, condition func() error) error {
 		if errors.As(err, new(finalError)) || waited > Patience {
 			return fmt.Errorf("gave up after %s waiting for %s: %w", waited.Round(time.Second), what, err)
 		}
-		time.Sleep(min(50*time.Millisecond+waited/10, 500*time.Millisecond))
+		// The slower the machine, the rarer the polls, so that they never take much of it.
+		time.Sleep(min(50*time.Millisecond+waited/10, 500*time.Millisecond) + min(5*time.Since(asked), 2*time.Second))
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -89,8 +90,12 @@ func runInGuest(t *testing.T) {
 		lab.Quote(lab.RepoFile(t, "scripts/servers")), lab.Quote(os.Getenv("PATH")), inGuest, lab.Quote(sandbox.Binary(t)), lab.Quote(self), t.Name()), 0o600))
 
 	// Emulation leaves Nomad's fixed deadlines little room, so the guest goes before the other tests' processes.
-	guest := exec.Command("nice", "-n", "-15", lab.RepoFile(t, "scripts/guest"), script)
-	guest.Env = append(os.Environ(), "GUEST_TIMEOUT=600")
+	// Where the kernel schedules by session, only a session's own nice value counts.
+	const prioritised = `[ ! -e /proc/self/autogroup ] || echo -15 >/proc/self/autogroup
+exec nice -n -15 unshare --pid --fork --kill-child --mount-proc "$@"`
+	guest := exec.Command("sh", "-c", prioritised, "guest", lab.RepoFile(t, "scripts/guest"), script)
+	guest.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Pdeathsig: syscall.SIGKILL}
+	guest.Env = append(os.Environ(), "GUEST_TIMEOUT=600", "TMPDIR="+t.TempDir())
 	var out []byte
 	// The first boot downloads the kernel.
 	err = sandbox.OnHostNetwork(func() (err error) {

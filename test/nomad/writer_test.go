@@ -15,8 +15,9 @@ import (
 )
 
 // writerScript appends "<allocation> <count>" to /data/log without end, and prints each count once it is written.
-// It exits at the first write that fails.
-const writerScript = `n=0; while :; do n=$((n+1)); echo "$NOMAD_ALLOC_ID $n" >>/data/log; echo $n; sleep 0.25; done`
+// It exits at the first write that fails. It pauses on a silent pipe, because starting sleep is costly under emulation.
+const writerScript = `mkfifo /local/silent; exec 3<>/local/silent
+n=0; while :; do n=$((n+1)); echo "$NOMAD_ALLOC_ID $n" >>/data/log; echo $n; read -t 0.25 <&3 || true; done`
 
 // writer is a job that keeps writing to a volume.
 type writer struct {
