@@ -80,6 +80,7 @@ func (j *Job) Allocations() ([]*nomad.AllocationListStub, error) {
 }
 
 // Await waits until count allocations have the client status, and returns them, oldest first.
+// It gives up on a batch job whose allocations have all ended.
 func (j *Job) Await(t T, status string, count int) (found []*nomad.AllocationListStub) {
 	t.Helper()
 	Wait(t, fmt.Sprintf("%d %s allocation(s) of job %s", count, status, *j.ID), func() error {
@@ -97,8 +98,7 @@ func (j *Job) Await(t T, status string, count int) (found []*nomad.AllocationLis
 			return nil
 		}
 		err = fmt.Errorf("there are %d:\n%s", len(found), j.describe(allocs))
-		if job, _, _ := j.cluster.Nomad.Jobs().Info(*j.ID, &nomad.QueryOptions{Namespace: *j.Namespace}); job != nil &&
-			*job.Status == "dead" && !*job.Stop && len(allocs) >= count && !slices.ContainsFunc(allocs, live) {
+		if *j.Type == nomad.JobTypeBatch && len(allocs) >= count && !slices.ContainsFunc(allocs, live) {
 			return finalError{err}
 		}
 		return err

@@ -105,7 +105,7 @@ func TestADeadNodesJobComesBackByItself(t *testing.T) {
 	require.Equal(t, other, w.node())
 
 	require.NoError(t, dead.PowerOn())
-	c.AwaitPlugin(t, local, 2, 2)
+	c.awaitServing(t, c.Job(t, local))
 	require.Equal(t, []string{first, w.alloc.ID}, w.finish(t))
 	require.Contains(t, c.run(t, lab.Task{Volume: "data", Node: dead, Script: "touch /data/back; ls /data"}), "back")
 	c.MustCLI(t, "", "volume", "delete", "data")

@@ -69,18 +69,21 @@ func (c *cluster) replacePlugin(t *testing.T, job *lab.Job) {
 	c.awaitServing(t, job)
 }
 
-// awaitServing waits until the plugin that Nomad knows on a lone node is the job's running allocation.
+// awaitServing waits until the plugin that Nomad knows on each node is the monolith job's running allocation.
+// Nomad's count of healthy plugins can still include one that has just gone.
 func (c *cluster) awaitServing(t *testing.T, job *lab.Job) {
 	t.Helper()
-	alloc := job.Await(t, running, 1)[0]
-	lab.Wait(t, "allocation "+alloc.ID+" to serve", func() error {
+	allocs := job.Await(t, running, len(c.Nodes))
+	lab.Wait(t, "the allocations of "+*job.ID+" to serve", func() error {
 		plugin, _, err := c.Nomad.CSIPlugins().Info(c.plugin, nil)
 		if err != nil {
 			return err
 		}
-		for _, info := range []*nomad.CSIInfo{plugin.Controllers[alloc.NodeID], plugin.Nodes[alloc.NodeID]} {
-			if info == nil || info.AllocID != alloc.ID || !info.Healthy {
-				return fmt.Errorf("the server has %+v", info)
+		for _, alloc := range allocs {
+			for _, info := range []*nomad.CSIInfo{plugin.Controllers[alloc.NodeID], plugin.Nodes[alloc.NodeID]} {
+				if info == nil || info.AllocID != alloc.ID || !info.Healthy {
+					return fmt.Errorf("for %s the server has %+v", alloc.ID, info)
+				}
 			}
 		}
 		return nil
