@@ -228,8 +228,9 @@ func (kerberosSMB) ATicketCacheLogsIn(r *rig) {
 	cache := filepath.Join(r.dir, "tickets")
 	r.command(labPassword+"\n", "kinit", "-c", cache, "lab")
 	r.store = r.at("nas.lab.test")
-	r.options = []string{"sec=krb5", "cruid=1234"}
-	r.login = settings{"krb5cc_1234": base64.StdEncoding.EncodeToString([]byte(r.read(cache)))}
+	// cifs.upcall needs cruid to be a user of the host.
+	r.options = []string{"sec=krb5", "cruid=65534"}
+	r.login = settings{"krb5cc_65534": base64.StdEncoding.EncodeToString([]byte(r.read(cache)))}
 	r.named = nil
 	n := r.start()
 	v := n.fill(r.inline("db"), "rows")

@@ -64,7 +64,7 @@ func (sharedStore) AMultiWriterVolumeTakesManyNodes(r *rig) {
 }
 
 func (sharedStore) ADeadNodesVolumeIsTakenOverButNotDeleted(r *rig) {
-	r.top["takeoverAfter"] = "3s"
+	r.top["takeoverAfter"] = fmt.Sprint(r.count(3, 15), "s") // quick heartbeats would keep an emulated server busy
 	dead, heir := r.start(), r.start()
 	taken, forgotten := dead.create(volume{name: "taken"}), dead.create(volume{name: "forgotten"})
 	dead.mount(taken).write("rows", "rows")
