@@ -126,6 +126,7 @@ func serve(ctx context.Context, f *serveFlags) error {
 	if err != nil {
 		return err
 	}
+	f.setLogLevel(log, live)
 	if f.zone != "" && !slices.Contains(b.Keys, share.KeyZone) {
 		return fmt.Errorf("--zone means nothing to the %s back end; remove it", b.Name)
 	}
@@ -170,12 +171,22 @@ func serve(ctx context.Context, f *serveFlags) error {
 			return err
 		case <-hangups:
 			reload(live, driver, log)
+			f.setLogLevel(log, live)
 		case <-ctx.Done():
 			log.Info("finishing the calls in flight; volumes stay mounted")
 			grpcServer.GracefulStop()
 			return nil
 		}
 	}
+}
+
+// setLogLevel lets the config ask for more than the flag does.
+func (f *serveFlags) setLogLevel(log hclog.Logger, live *config.Live) {
+	level := hclog.LevelFromString(f.logLevel)
+	if live.Current().Debug {
+		level = min(level, hclog.Debug)
+	}
+	log.SetLevel(level)
 }
 
 func reload(live *config.Live, driver *share.Driver, log hclog.Logger) {

@@ -68,6 +68,8 @@ type Config struct {
 	Stores map[string]Store
 	// Servers holds what a dialect says of each server, for the stores on it, named or not.
 	Servers map[string]Store
+	// Debug says that a dialect's file asks for more in the log.
+	Debug bool
 }
 
 // StoreNames lists the stores in order.
@@ -140,7 +142,10 @@ func (l *Live) swap() error {
 		}
 	}
 	for name, values := range secrets.stores {
-		if _, ok := next.Stores[name]; !ok && len(values) > 0 {
+		if store, ok := next.Stores[name]; ok && store.Secrets == nil { // the dialect added it
+			store.Secrets = Hide(values)
+			next.Stores[name] = store
+		} else if !ok && len(values) > 0 {
 			return fmt.Errorf("secrets file %s: store %q is not in the config, so its secrets have no server; declare it there or %s",
 				l.source.SecretsPath, name, Suggest(name, next.StoreNames()))
 		}

@@ -135,3 +135,18 @@ func Scalar(place Place, name string, node *yaml.Node) (string, error) {
 	}
 	return strings.TrimSpace(node.Value), nil
 }
+
+// AddStores reads a section that has the shape of `stores`.
+func (c *Config) AddStores(section *yaml.Node, keys Keys) error {
+	doc := document{stores: map[string]Values{}}
+	for name, store := range c.Stores {
+		doc.stores[name] = store.Values
+	}
+	if err := EachPair(section, func(name string, store *yaml.Node) error { return doc.addStore(keys, InStore, name, store) }); err != nil {
+		return err
+	}
+	for name, values := range doc.stores {
+		c.Stores[name] = Store{Values: values, Secrets: c.Stores[name].Secrets}
+	}
+	return nil
+}

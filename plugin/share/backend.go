@@ -29,6 +29,8 @@ type Backend struct {
 	Transport *regexp.Regexp
 	// OldID returns the context that another plugin's volume ID stands for, or nil.
 	OldID func(id string) map[string]string
+	// OldIDIsFirm says that such an ID names its folder even beside a context that gives the address.
+	OldIDIsFirm bool
 	// Dialect lets it run in the place of another plugin.
 	Dialect *config.Dialect
 	// Resolve rewrites the keys of a call whose meaning depends on the config.
@@ -85,7 +87,7 @@ type Location struct {
 	Layouts *tree.Layouts
 	// ForTask returns the mount from which that volume is bound, in place of Remote.
 	ForTask func(volumeID string) mount.Remote
-	// Adopt checks a registered folder against its context.
+	// Adopt checks the folder that is to be mounted against its context.
 	Adopt func(data tree.Dir) error
 	// MakeSubDir lets a registered folder be made if it is missing.
 	MakeSubDir bool

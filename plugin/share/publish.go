@@ -99,7 +99,7 @@ func (st *store) openToMount(ctx context.Context, p *publication, u *use) (e *en
 		if e, err = st.entry(p.id); err != nil {
 			return nil, data, err
 		}
-		if data, err = e.dataToMount(ctx, p, u); err != nil {
+		if data, err = p.site.adopt(e.dataToMount(ctx, p, u)); err != nil {
 			e.close()
 		}
 		return e, data, err

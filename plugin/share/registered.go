@@ -39,7 +39,8 @@ func (d *Driver) subject(ref volume.Ref, flags []string) (subject, error) {
 		return s, err
 	}
 	// The context comes first: a registered volume's ID is often just a label in the shape of an address.
-	if !context.Has(KeyStore) && !context.Has(KeySubDir) && !slices.ContainsFunc(d.address, context.Has) {
+	addressed := context.Has(KeyStore) || slices.ContainsFunc(d.address, context.Has)
+	if !context.Has(KeySubDir) && (!addressed || d.Backend.OldIDIsFirm && d.oldID(ref.ID) != nil) {
 		_, hasDefault := d.Config.Current().Stores[d.defaultStore()]
 		if old := d.oldID(ref.ID); old != nil {
 			s.context = context.Over(old)
@@ -94,9 +95,13 @@ func (st *store) oldFolder(name string) (string, error) {
 
 // registered opens the folder of a registered volume.
 func (st *store) registered(s subject) (tree.Dir, error) {
-	dir, err := st.findRegistered(s)
-	if err == nil && st.Adopt != nil {
-		if err = st.Adopt(dir); err != nil {
+	return st.adopt(st.findRegistered(s))
+}
+
+// adopt passes on an opened folder, unless the back end finds that it is not as its context says.
+func (s *site) adopt(dir tree.Dir, err error) (tree.Dir, error) {
+	if err == nil && s.Adopt != nil {
+		if err = s.Adopt(dir); err != nil {
 			dir.Close()
 		}
 	}
