@@ -2,6 +2,7 @@ package share
 
 import (
 	"context"
+	"slices"
 	"strings"
 	"time"
 
@@ -99,19 +100,22 @@ func (d *Driver) Elect(ctx context.Context, label string, term time.Duration) (b
 		if err := st.identify(); err != nil || st.id == "" {
 			return false, err
 		}
-		own, taken := surveyorMark+d.state.holder, false
+		own := surveyorMark + d.state.holder
+		var standing []string
 		err := st.eachIn(nodesDir, func(nodes tree.Dir, name string) error {
-			if !strings.HasPrefix(name, surveyorMark) || name == own {
+			if !strings.HasPrefix(name, surveyorMark) {
 				return nil
 			}
 			renewed, err := modified(nodes, name)
 			if err == nil && time.Since(renewed) > term {
 				return nodes.Unlink(name)
 			}
-			taken = taken || err == nil
+			if err == nil {
+				standing = append(standing, name)
+			}
 			return err
 		})
-		if err != nil || taken {
+		if err != nil || len(standing) > 0 && slices.Min(standing) != own { // of two that stood at once, one stays
 			return false, err
 		}
 		return true, st.beat(own)

@@ -5,7 +5,6 @@ import (
 	"encoding/base64"
 	"errors"
 	"regexp"
-	"slices"
 	"strings"
 	"unicode"
 
@@ -131,7 +130,9 @@ func (l login) options() mount.Options {
 		return mount.Options{"username=", "password="}
 	}
 	if l.kerberos {
-		return slices.DeleteFunc(options, func(option string) bool { return option == "username=" })
+		// The kernel insists on a name, though the ticket says who logs in.
+		options[0] = "username=" + cmp.Or(l.username, "root")
+		return options
 	}
 	return append(options, "password="+strings.ReplaceAll(l.password.Reveal(), ",", ",,"))
 }
