@@ -164,7 +164,8 @@ func serve(ctx context.Context, f *serveFlags) error {
 	defer stop()
 	failed := make(chan error, 1)
 	go func() { failed <- grpcServer.Serve(listener) }()
-	log.Info("serving", "version", currentVersion(), "backend", b.Name, "mode", f.mode, "node", f.nodeID, "socket", socket)
+	log.Info("serving", "version", currentVersion(), "backend", b.Name, "mode", f.mode, "node", f.nodeID, "socket", socket, "data_dir", f.dataDir)
+	warnOfLacks(b, log)
 	for {
 		select {
 		case err := <-failed:
@@ -187,6 +188,15 @@ func (f *serveFlags) setLogLevel(log hclog.Logger, live *config.Live) {
 		level = min(level, hclog.Debug)
 	}
 	log.SetLevel(level)
+}
+
+func warnOfLacks(b share.Backend, log hclog.Logger) {
+	if b.Lacks == nil {
+		return
+	}
+	if err := b.Lacks(); err != nil {
+		log.Warn("mounts may fail on this host", "reason", err)
+	}
 }
 
 func reload(live *config.Live, driver *share.Driver, log hclog.Logger) {

@@ -31,6 +31,8 @@ type Backend struct {
 	OldID func(id string) map[string]string
 	// OldIDIsFirm says that such an ID names its folder even beside a context that gives the address.
 	OldIDIsFirm bool
+	// Lacks says what this host lacks for the back end, as a warning at the start.
+	Lacks func() error
 	// Dialect lets it run in the place of another plugin.
 	Dialect *config.Dialect
 	// Resolve rewrites the keys of a call whose meaning depends on the config.
