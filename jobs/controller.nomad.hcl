@@ -256,9 +256,9 @@ variable "log_level" {
 
 locals {
   backend = {
-    "local" : { propagation = "rslave", on_host = true, login = false }
-    "nfs" : { propagation = "rshared", on_host = false, login = false }
-    "smb" : { propagation = "rshared", on_host = false, login = true }
+    "local" : { propagation = "rslave", on_host = true, login = false, host_tools = false }
+    "nfs" : { propagation = "rshared", on_host = false, login = false, host_tools = false }
+    "smb" : { propagation = "rshared", on_host = false, login = true, host_tools = false }
   }[var.backend]
 
   plugin_id = var.plugin_id != "" ? var.plugin_id : "pannier-${var.backend}"
@@ -412,6 +412,7 @@ job "pannier" {
 
           volumes = !local.container ? null : concat(
             ["${var.data_dir}:${var.data_dir}:${local.backend.propagation}"],
+            local.backend.host_tools ? ["/:/host:ro,rslave"] : [],
             [for path in distinct(var.host_paths) : "${path}:${path}:rslave"],
           )
 

@@ -9,6 +9,8 @@ type backend struct {
 	OnHost bool
 	// Login says that stores take credentials, so that a secrets file is rendered.
 	Login bool
+	// HostTools says that the plugin reads the host's files or runs its programs, which a container finds in /host.
+	HostTools bool
 	// Address is the parameters with which the pack's sample volume names its server when there is no config.
 	Address []string
 }

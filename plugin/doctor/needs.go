@@ -47,6 +47,9 @@ type need struct {
 	helpers     []helper
 }
 
+// ownChecks are for the back ends whose client comes from its vendor, not with the kernel.
+var ownChecks = map[string]func(*examination){}
+
 var needs = map[string]need{
 	"nfs": {[]string{"nfs", "nfs4"}, []helper{{
 		program: "rpc.statd", packages: packages{"nfs-common", "nfs-utils"}, needed: use.needsStatd, purpose: "NFS 3 locks (or add the mount option nolock)",
@@ -62,6 +65,9 @@ var needs = map[string]need{
 }
 
 func (e *examination) checkNeeds(backend string, uses []use) {
+	if check, ok := ownChecks[backend]; ok {
+		check(e)
+	}
 	need, ok := needs[backend]
 	if !ok {
 		return

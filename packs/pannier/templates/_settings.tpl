@@ -33,9 +33,9 @@
   [[- $_ = set $rules "env" (dict "shape" "dict" "default" (dict)) ]]
   [[- $_ = set $rules "log_level" (dict "shape" "text" "default" "info" "pattern" "^(trace|debug|info|warn|error)$" "complaint" "The value of log_level must be trace, debug, info, warn or error.") ]]
   [[- $kinds := dict ]]
-  [[- $_ = set $kinds "local" (dict "propagation" "rslave" "on_host" true "login" false "address" (list)) ]]
-  [[- $_ = set $kinds "nfs" (dict "propagation" "rshared" "on_host" false "login" false "address" (list "server = \"nas.example.com\"" "share  = \"/export\"")) ]]
-  [[- $_ = set $kinds "smb" (dict "propagation" "rshared" "on_host" false "login" true "address" (list "source = \"//nas.example.com/apps\"")) ]]
+  [[- $_ = set $kinds "local" (dict "propagation" "rslave" "on_host" true "login" false "host_tools" false "address" (list)) ]]
+  [[- $_ = set $kinds "nfs" (dict "propagation" "rshared" "on_host" false "login" false "host_tools" false "address" (list "server = \"nas.example.com\"" "share  = \"/export\"")) ]]
+  [[- $_ = set $kinds "smb" (dict "propagation" "rshared" "on_host" false "login" true "host_tools" false "address" (list "source = \"//nas.example.com/apps\"")) ]]
 
   [[- range $name, $_ := .given ]]
     [[- if hasKey $entryRules $name ]][[ fail (printf "Move %s into an item of backends." $name) ]][[ end ]]
