@@ -15,7 +15,7 @@ CLUSTER_TESTS := nomad operate jobs demo lab
 
 # Each group of tests gets the machine to itself.
 .NOTPARALLEL:
-.PHONY: build demo test quick test-nomad test-guest lint bench image root
+.PHONY: build demo test quick test-nomad test-guest test-beegfs lint bench image root
 
 # grpcnotrace leaves out gRPC's debug pages, and with them a quarter of the binary.
 build:
@@ -42,9 +42,15 @@ test-guest: root build
 	@scripts/tools test
 	scripts/guest-conformance
 
+# Against the real file system that the environment names: see docs/beegfs.md.
+test-beegfs: ARGS = -run TestRealBeeGFS
+test-beegfs: root build
+	@scripts/tools quick
+	PANNIER_SANDBOX_KEEP_NETWORK=1 $(call GOTEST,testname) -tags beegfs ./test/conformance
+
 lint:
 	@scripts/tools lint
-	go vet -tags guest ./...
+	go vet -tags guest,beegfs ./...
 	$(TOOLS)/golangci-lint run
 
 bench: root build

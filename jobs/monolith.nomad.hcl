@@ -7,12 +7,12 @@
 # docs/install.md explains the variables.
 
 variable "backend" {
-  description = "The kind of storage: local, nfs or smb."
+  description = "The kind of storage: local, nfs, smb or beegfs."
   type        = string
   default     = "local"
   validation {
-    condition     = var.backend != "" && regex_replace(var.backend, "^(local|nfs|smb)$", "") == ""
-    error_message = "The value of backend must be local, nfs or smb."
+    condition     = var.backend != "" && regex_replace(var.backend, "^(local|nfs|smb|beegfs)$", "") == ""
+    error_message = "The value of backend must be local, nfs, smb or beegfs."
   }
 }
 
@@ -259,6 +259,7 @@ locals {
     "local" : { propagation = "rslave", on_host = true, login = false, host_tools = false }
     "nfs" : { propagation = "rshared", on_host = false, login = false, host_tools = false }
     "smb" : { propagation = "rshared", on_host = false, login = true, host_tools = false }
+    "beegfs" : { propagation = "rshared", on_host = false, login = true, host_tools = true }
   }[var.backend]
 
   plugin_id = var.plugin_id != "" ? var.plugin_id : "pannier-${var.backend}"

@@ -19,6 +19,7 @@ var backends = []backend{
 	{Name: "local", Propagation: "rslave", OnHost: true},
 	{Name: "nfs", Propagation: "rshared", Address: []string{`server = "nas.example.com"`, `share  = "/export"`}},
 	{Name: "smb", Propagation: "rshared", Login: true, Address: []string{`source = "//nas.example.com/apps"`}},
+	{Name: "beegfs", Propagation: "rshared", Login: true, HostTools: true, Address: []string{`sysMgmtdHost   = "mgmtd.example.com"`, `volDirBasePath = "/nomad"`}},
 }
 
 func backendNames() []string {

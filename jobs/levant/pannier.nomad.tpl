@@ -12,7 +12,7 @@ Pannier for Levant. docs/install.md explains the variables.
   [[- $rules := dict "mode" (dict "shape" "text" "default" "monolith" "pattern" (join "|" .modes | printf "^(%s)$") "complaint" (printf "The value of mode must be %s or %s." (initial .modes | join ", ") (last .modes))) ]]
   [[- $_ := set $rules "backends" (dict "shape" "entries" "default" (list (dict "backend" "local")) "complaint" "The value of backends must be a list of one or more maps, each with a backend.") ]]
   [[- $entryRules := dict ]]
-  [[- $_ = set $entryRules "backend" (dict "shape" "text" "default" "" "pattern" "^(local|nfs|smb)$" "complaint" "The value of backend must be local, nfs or smb.") ]]
+  [[- $_ = set $entryRules "backend" (dict "shape" "text" "default" "" "pattern" "^(local|nfs|smb|beegfs)$" "complaint" "The value of backend must be local, nfs, smb or beegfs.") ]]
   [[- $_ = set $entryRules "plugin_id" (dict "shape" "text" "default" "" "pattern" "^(([A-Za-z0-9][A-Za-z0-9._-]*)?)$" "complaint" "The value of plugin_id must be a name of letters, digits, dots, dashes and underscores.") ]]
   [[- $_ = set $entryRules "config" (dict "shape" "text" "default" "") ]]
   [[- $_ = set $entryRules "config_key" (dict "shape" "text" "default" "" "pattern" "^(([A-Za-z0-9_~-][A-Za-z0-9._~/-]*)?)$" "complaint" "The value of config_key must be a path of letters, digits and ._~/- with no leading slash.") ]]
@@ -42,6 +42,7 @@ Pannier for Levant. docs/install.md explains the variables.
   [[- $_ = set $kinds "local" (dict "propagation" "rslave" "on_host" true "login" false "host_tools" false "address" (list)) ]]
   [[- $_ = set $kinds "nfs" (dict "propagation" "rshared" "on_host" false "login" false "host_tools" false "address" (list "server = \"nas.example.com\"" "share  = \"/export\"")) ]]
   [[- $_ = set $kinds "smb" (dict "propagation" "rshared" "on_host" false "login" true "host_tools" false "address" (list "source = \"//nas.example.com/apps\"")) ]]
+  [[- $_ = set $kinds "beegfs" (dict "propagation" "rshared" "on_host" false "login" true "host_tools" true "address" (list "sysMgmtdHost   = \"mgmtd.example.com\"" "volDirBasePath = \"/nomad\"")) ]]
 
   [[- range $name, $_ := .given ]]
     [[- if hasKey $entryRules $name ]][[ fail (printf "Move %s into an item of backends." $name) ]][[ end ]]

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/pannier-csi/pannier/plugin/backend/beegfs"
 	"github.com/pannier-csi/pannier/plugin/backend/local"
 	"github.com/pannier-csi/pannier/plugin/backend/nfs"
 	"github.com/pannier-csi/pannier/plugin/backend/smb"
@@ -13,7 +14,7 @@ import (
 )
 
 // All is every back end. The first is the default.
-var All = []share.Backend{local.Backend, nfs.Backend, smb.Backend}
+var All = []share.Backend{local.Backend, nfs.Backend, smb.Backend, beegfs.Backend}
 
 // Names lists the back ends' names.
 func Names() []string {

@@ -48,7 +48,9 @@ type need struct {
 }
 
 // ownChecks are for the back ends whose client comes from its vendor, not with the kernel.
-var ownChecks = map[string]func(*examination){}
+var ownChecks = map[string]func(*examination){
+	"beegfs": (*examination).checkBeeGFS,
+}
 
 var needs = map[string]need{
 	"nfs": {[]string{"nfs", "nfs4"}, []helper{{
