@@ -167,13 +167,20 @@ func (d *Driver) published(ctx context.Context, p *publication, data tree.Dir) (
 	}
 	// A rotated secret leads to the same folder on another device, which only the journal can vouch for.
 	_, noted := d.journal.get(p.ID, p.Target)
-	if there.Ino != want.Ino || there.Dev != want.Dev && !noted {
+	if there.Ino != want.Ino && !sameHandle(p.path, data) || there.Dev != want.Dev && !noted {
 		return false, volume.Exists.Errorf("something else is mounted on %s; unmount it first", p.Target)
 	}
 	if readOnly := flags.Flags&unix.ST_RDONLY != 0; readOnly != p.ReadOnly {
 		return false, volume.Exists.Errorf("the volume is already mounted on %s with read-only set to %t; unpublish it first", p.Target, readOnly)
 	}
 	return true, nil
+}
+
+// sameHandle knows a folder where its number does not: BeeGFS gives the root of every bind the number of its own root.
+func sameHandle(path string, dir tree.Dir) bool {
+	there, _, thereErr := unix.NameToHandleAt(unix.AT_FDCWD, path, 0)
+	want, _, wantErr := unix.NameToHandleAt(dir.FD(), "", unix.AT_EMPTY_PATH)
+	return thereErr == nil && wantErr == nil && slices.Equal(there.Bytes(), want.Bytes())
 }
 
 // hold notes the use and takes its hold. For a mount that exists, it only puts back what is missing.
