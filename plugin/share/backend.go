@@ -74,6 +74,8 @@ type Location struct {
 	Condition func(point string) (state volume.State, reason string)
 	// Shared says that other nodes reach the same store.
 	Shared bool
+	// LooseRenames says that two clients can move one folder to two places at once, and leave it in both.
+	LooseRenames bool
 	// NoOwners says that owners and modes come from mount options.
 	NoOwners bool
 	// Lasting refuses a folder whose contents will not outlive the plugin. It may be nil, like Quota.

@@ -57,7 +57,7 @@ func (st *store) delete(id volume.ID) error {
 
 // discard renames a sealed entry into the trash.
 func (e *entry) discard() error {
-	item := trashed{id: e.id, deleted: time.Now(), policy: policy(e.values().Text(keyOnDelete))}
+	item := trashed{id: e.id, deleted: e.deletedAt(), policy: policy(e.values().Text(keyOnDelete))}
 	if e.id.Snapshot && e.unfinished() {
 		item.policy = purge
 	}
@@ -86,6 +86,7 @@ func (e *entry) discard() error {
 	switch {
 	case e.st.NoOwners && stillOpen(err):
 		return volume.Refused.Errorf("%s is in use: the server will not move it, as happens while one of its files is open; close them on all clients, and delete it again", e)
+	case e.st.LooseRenames && errors.Is(err, unix.EEXIST): // another controller is moving it there
 	case err != nil && !missing(err): // missing: another controller was quicker
 		return err
 	}
@@ -94,6 +95,17 @@ func (e *entry) discard() error {
 		e.st.monitor.reclaimBy(item.expires)
 	}
 	return nil
+}
+
+// deletedAt names the entry in the trash. Where two renames could both succeed, it is the server's time of the seal,
+// so that two controllers ask for one name and the server refuses the second.
+func (e *entry) deletedAt() time.Time {
+	if e.st.LooseRenames {
+		if sealed, err := modified(e.dir, "."); err == nil && time.Since(sealed).Abs() < time.Minute {
+			return sealed
+		}
+	}
+	return time.Now()
 }
 
 func stillOpen(err error) bool { return errors.Is(err, fs.ErrPermission) || errors.Is(err, unix.EBUSY) }
