@@ -29,7 +29,7 @@ func realBeeGFS(t *testing.T) backend {
 	parent := filepath.Join(root, cmp.Or(os.Getenv("PANNIER_BEEGFS_DIR"), "pannier-test"))
 	require.NoError(t, os.MkdirAll(parent, 0o755))
 	return backend{
-		kind: "beegfs", emulated: true, noXattrs: true,
+		kind: "beegfs", emulated: true, noXattrs: true, noACLs: true,
 		newStore: func(r *rig) store { return beegfsAt(host, root, r.newDir(parent), r.read(secretFile)) },
 	}
 }

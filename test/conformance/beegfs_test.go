@@ -28,7 +28,7 @@ const (
 func TestBeeGFSStandIn(t *testing.T) {
 	t.Parallel()
 	b := backend{
-		kind: "beegfs", noXattrs: true,
+		kind: "beegfs", noXattrs: true, noACLs: true,
 		newStore: func(r *rig) store { return r.newStandInStore(beegfsHost, r.dir) },
 		stallable: func(r *rig) (store, store, func() func()) {
 			disk := r.newDisk("rw", "mkfs.ext4", "-q")

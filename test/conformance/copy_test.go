@@ -47,9 +47,11 @@ func (r *rig) plantOddFiles(dir string) {
 		unix.Mkfifo(at("fifo"), 0o640), unix.Mknod(at("device"), unix.S_IFCHR|0o600, int(unix.Mkdev(1, 3))),
 		unix.Mknod(at("socket"), unix.S_IFSOCK|0o700, 0),
 		os.Truncate(at("sparse"), mebibyte),
-		unix.Setxattr(at("shared/file"), "system.posix_acl_access", []byte(acl), 0),
-		unix.Setxattr(at("shared"), "system.posix_acl_default", []byte(acl), 0),
 	))
+	if !r.noACLs {
+		require.NoError(r, unix.Setxattr(at("shared/file"), "system.posix_acl_access", []byte(acl), 0))
+		require.NoError(r, unix.Setxattr(at("shared"), "system.posix_acl_default", []byte(acl), 0))
+	}
 	if !r.noXattrs {
 		require.NoError(r, unix.Setxattr(at("tagged"), "user.tag", []byte("\x00value"), 0))
 	}

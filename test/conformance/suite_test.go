@@ -34,6 +34,7 @@ type backend struct {
 	// emulated scales the counts down.
 	emulated bool
 	noXattrs bool
+	noACLs   bool
 }
 
 type settings map[string]string
