@@ -32,12 +32,16 @@ func (c *Cluster) Run(t T, task Task) *Job {
 	return c.Submit(t, task.Job())
 }
 
+// prelude has the script write its own logs, because Nomad can miss the output of a container that ends at once.
+const prelude = "exec >/alloc/logs/script.stdout.0 2>/alloc/logs/script.stderr.0; trap exit INT TERM\n"
+
 // Job builds the task's job.
 func (task Task) Job() *nomad.Job {
 	main := nomad.NewTask("main", cmp.Or(task.Driver, "exec")).
-		SetConfig("command", "/bin/sh").SetConfig("args", []string{"-ec", "trap exit INT TERM\n" + task.Script}).
+		SetConfig("command", "/bin/sh").SetConfig("args", []string{"-ec", prelude + task.Script}).
 		Require(&nomad.Resources{CPU: new(100), MemoryMB: new(128)})
 	main.User = task.User
+	main.LogConfig = &nomad.LogConfig{Disabled: new(true)}
 	if task.Driver == "docker" {
 		main.SetConfig("image", BusyboxImage).SetConfig("network_mode", "none")
 	}

@@ -65,8 +65,9 @@ func (c *cluster) shippedExamplesWork(t *testing.T) {
 	for _, volume := range []string{"data", "archive"} {
 		job := c.ParseFile(t, "jobs/volumes/consumer.nomad.hcl", "volume="+volume)
 		job.ID = new("example-" + volume)
-		require.Contains(t, c.Submit(t, job).Output(t), "written by ")
+		alloc := c.Submit(t, job).Await(t, nomad.AllocClientStatusComplete, 1)[0]
 		c.AwaitUnclaimed(t, volume)
+		require.Equal(t, "written by "+alloc.ID, c.sh(t, volume, "cat /data/log"))
 		c.MustCLI(t, "", "volume", "delete", volume)
 	}
 	require.FileExists(t, folder+"/log", "a registered folder is never deleted")
