@@ -81,7 +81,6 @@ func (c *cluster) rotateSMBPassword(t *testing.T, plugin *lab.Job) {
 }
 
 func runInGuest(t *testing.T) {
-	t.Parallel()
 	self, err := os.Executable()
 	require.NoError(t, err)
 	require.NoError(t, lab.ExtendPath())
@@ -97,11 +96,17 @@ exec nice -n -15 unshare --pid --fork --kill-child --mount-proc "$@"`
 	guest.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Pdeathsig: syscall.SIGKILL}
 	guest.Env = append(os.Environ(), "GUEST_TIMEOUT=600", "TMPDIR="+t.TempDir())
 	var out []byte
-	// The first boot downloads the kernel.
-	err = sandbox.OnHostNetwork(func() (err error) {
-		out, err = guest.CombinedOutput()
-		return err
-	})
+	done := make(chan error)
+	go func() {
+		// The first boot downloads the kernel.
+		done <- sandbox.OnHostNetwork(func() (err error) {
+			out, err = guest.CombinedOutput()
+			return err
+		})
+	}()
+	// The longest test must not wait for its turn, so the guest is already running.
+	t.Parallel()
+	err = <-done
 	t.Logf("the guest printed:\n%s", out)
 	require.NoError(t, err)
 	require.Contains(t, string(out), "--- PASS: "+t.Name())
