@@ -44,7 +44,7 @@ func roles(t *testing.T, c *lab.Cluster) (reader, admin operator) {
 func TestDoctorMendsRepeatedIDsOrphansAndADeadNode(t *testing.T) {
 	t.Parallel()
 	disk := smallDisk(t)
-	c := lab.New(t, lab.Options{Clients: 2, Consul: true, HeartbeatGrace: 8 * time.Second})
+	c := lab.New(t, lab.Options{Clients: 2, Consul: true, HeartbeatGrace: 15 * time.Second})
 	reader, admin := roles(t, c)
 	runPlugin(t, c, "node_id=${attr.kernel.name}", "config=takeoverAfter: 6s\nstores: {default: {shared: true, path: "+disk+"}}",
 		fmt.Sprintf(`env={CONSUL_HTTP_ADDR=%q, CONSUL_HTTP_TOKEN=%q}`, c.ConsulAddr, c.ConsulTokenWith(t, policy(t, "consul-plugin"))))
@@ -82,11 +82,12 @@ func TestDoctorMendsRepeatedIDsOrphansAndADeadNode(t *testing.T) {
 	require.NotContains(t, table, "it's[0]")
 	require.Contains(t, table, "consul/acl/nomad-operator.hcl")
 
+	// This comes first, because any change to a volume makes Nomad free the claims of lost allocations.
+	c.MustCLI(t, "", "volume", "deregister", "-namespace", "team", "it's[0]")
 	// From here on the plugins are found through Nomad alone.
 	require.NoError(t, c.KillConsul())
 	require.NoError(t, c.Nodes[1].PowerOff())
 	reader.env = append(reader.env, "CONSUL_HTTP_ADDR=", "CONSUL_HTTP_TOKEN=")
-	c.MustCLI(t, "", "volume", "deregister", "-namespace", "team", "it's[0]")
 	findings := reader.doctor(checks(doctor.Consul, doctor.StuckClaim, doctor.StaleHold, doctor.OrphanVolume))
 	for _, finding := range findings[1:] {
 		admin.mend(finding)
