@@ -158,6 +158,7 @@ func (d *Driver) copyFrom(ctx context.Context, j *job, id volume.ID, from, to *s
 		if err != nil {
 			return "", err
 		}
+		release = sync.OnceFunc(release)
 		defer release()
 		data, err := source.data()
 		if missing(err) {
@@ -183,6 +184,7 @@ func (d *Driver) copyFrom(ctx context.Context, j *job, id volume.ID, from, to *s
 		if err := b.copyIn(ctx, j, data); err != nil {
 			return "", err
 		}
+		release() // whoever sees the finished copy may delete its source at once
 		if err := target.markUnsynced(b.work, j.fills(b)); err != nil {
 			return "", err
 		}

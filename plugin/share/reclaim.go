@@ -50,6 +50,10 @@ func (d *Driver) reclaim(m *monitor) {
 	if d.life.Err() != nil {
 		return
 	}
+	if s.name == "" && errors.Is(err, volume.Denied) {
+		m.reclaimBy(time.Now().Add(reclaimEvery)) // its secrets come with a volume's next call
+		return
+	}
 	if m.locked(func() { m.stuck = err }); err != nil {
 		d.Log.Warn("cannot empty the trash", "store", m.label, "error", err)
 		m.reclaimBy(time.Now().Add(d.silence()))
