@@ -25,6 +25,6 @@ func TestEveryCaseThatTheGuaranteesNameExists(t *testing.T) {
 	named := regexp.MustCompile("(?m)^- `([A-Z]\\w+)`").FindAllStringSubmatch(string(page), -1)
 	require.NotEmpty(t, named)
 	for _, name := range named {
-		require.True(t, strings.Contains(source.String(), " "+name[1]+"("), "no case is called %s", name[1])
+		require.Positive(t, strings.Count(source.String(), " "+name[1]+"("), "no case is called %s", name[1])
 	}
 }
