@@ -150,6 +150,13 @@ func (d *Driver) borrow(s *site, m *monitor) (*store, bool) {
 	if s.Remote == nil || len(s.settings.Secrets) > 0 || s.name != "" {
 		return nil, false
 	}
+	// The earlier process's client is dead if the secret has changed since, so one that the config leads to comes first.
+	if s.Condition != nil {
+		if root, err := d.cache.Open(d.life, s.Remote); err == nil {
+			root.Close()
+			return nil, false
+		}
+	}
 	for _, u := range d.journal.all() {
 		if u.Store == m.label && !u.ended && u.Process != d.state.process {
 			return d.reopen(u, m)
