@@ -97,7 +97,15 @@ func (beegfsModule) Version8GetsItsOwnProgramAndTheCertificate(r *rig) {
 	require.Equal(r, "9008", conf["connMgmtdPortUDP"])
 }
 
-func (beegfsModule) ARotatedSecretTakesANewClientAndLeavesMountsAlone(r *rig) {
+func (beegfsModule) AReloadWithANewSecretTakesANewClientAndLeavesMountsAlone(r *rig) {
+	r.rotateOnStandIn((*node).reload)
+}
+
+func (beegfsModule) ARestartWithANewSecretTakesANewClientAndLeavesMountsAlone(r *rig) {
+	r.rotateOnStandIn((*node).restart)
+}
+
+func (r *rig) rotateOnStandIn(tell func(*node)) {
 	n := r.asVendor("")
 	n.start()
 	v := n.fill(volume{name: "db", params: r.keys}, "rows")
@@ -105,7 +113,7 @@ func (beegfsModule) ARotatedSecretTakesANewClientAndLeavesMountsAlone(r *rig) {
 
 	r.write(r.fake().path("servers", beegfsHost, "secret"), canary+"\n")
 	n.setConnAuth(settings{"connAuth": canary})
-	n.reload()
+	tell(n)
 	r.eventually(func() error {
 		if clients := n.clientMounts(); len(clients) != 2 {
 			return fmt.Errorf("the clients are %v", clients)

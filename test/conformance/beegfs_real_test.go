@@ -104,7 +104,11 @@ func (beegfsServers) WithTheServersStoppedCallsEndAndUnmountsWork(r *rig) {
 	r.eventually(func() error { return n.tryDelete(v) })
 }
 
-func (beegfsServers) ARotatedSecretNeedsOnlyAReload(r *rig) {
+func (beegfsServers) ARotatedSecretNeedsOnlyAReload(r *rig) { r.rotateOnServers((*node).reload) }
+
+func (beegfsServers) ARotatedSecretNeedsOnlyARestart(r *rig) { r.rotateOnServers((*node).restart) }
+
+func (r *rig) rotateOnServers(tell func(*node)) {
 	n := r.asVendor("takeoverAfter: 12s")
 	n.start()
 	file := volume{name: "db", params: r.keys}
@@ -119,7 +123,7 @@ func (beegfsServers) ARotatedSecretNeedsOnlyAReload(r *rig) {
 	r.refused(n.createError(file), codes.Unavailable)
 
 	n.setConnAuth(settings{"connAuth": canary})
-	n.reload()
+	tell(n)
 	file.name = "after"
 	r.eventually(func() error { return n.createError(file) })
 	n.holds(v, "rows")
