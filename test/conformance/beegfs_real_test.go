@@ -87,8 +87,9 @@ func (beegfsServers) WithTheServersStoppedCallsEndAndUnmountsWork(r *rig) {
 	n, get := r.startWatched()
 	v := n.fill(volume{name: "db"}, "rows")
 	leaving, staying := n.mount(v), n.mount(v)
-	r.whileStopped("mgmtd", func() {
-		r.whileStopped("meta", func() {
+	// Management starts again first, since the others wait for it.
+	r.whileStopped("meta", func() {
+		r.whileStopped("mgmtd", func() {
 			r.gaveUp(n.createError(volume{name: "new"}))
 			r.gaveUp(n.mountError(v))
 			awaitPage(r, get, `"critical"`, "beegfs-meta", "Probably-offline")
