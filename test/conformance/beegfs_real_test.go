@@ -113,6 +113,8 @@ func (r *rig) rotateOnServers(tell func(*node)) {
 	n := r.asVendor("takeoverAfter: 12s")
 	n.start()
 	file := volume{name: "db", params: r.keys}
+	// After an earlier case, management takes a while to count its storage targets as online.
+	r.eventually(func() error { return n.createError(file) })
 	v := n.fill(file, "rows")
 	old := n.mount(v)
 
