@@ -17,6 +17,9 @@ capability {
   attachment_mode = "file-system"
 }
 
+# Without this block, even empty, Nomad refuses to grow the volume while a job has it.
+mount_options {}
+
 # The plugin's config gives this store's sysMgmtdHost and volDirBasePath, and its secrets give connAuth.
 parameters {
   store = "default"

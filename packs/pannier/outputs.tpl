@@ -37,8 +37,12 @@ parameters {
 [[- if .kind.login ]]
 
 secrets {
+  [[- if eq .entry.backend "beegfs" ]]
+  connAuth = "your secret"
+  [[- else ]]
   username = "your user"
   password = "your password"
+  [[- end ]]
 }
 [[- end ]]
 [[- end ]]
