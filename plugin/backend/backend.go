@@ -7,6 +7,7 @@ import (
 
 	"github.com/pannier-csi/pannier/plugin/backend/beegfs"
 	"github.com/pannier-csi/pannier/plugin/backend/local"
+	"github.com/pannier-csi/pannier/plugin/backend/lustre"
 	"github.com/pannier-csi/pannier/plugin/backend/nfs"
 	"github.com/pannier-csi/pannier/plugin/backend/smb"
 	"github.com/pannier-csi/pannier/plugin/config"
@@ -14,7 +15,7 @@ import (
 )
 
 // All is every back end. The first is the default.
-var All = []share.Backend{local.Backend, nfs.Backend, smb.Backend, beegfs.Backend}
+var All = []share.Backend{local.Backend, nfs.Backend, smb.Backend, beegfs.Backend, lustre.Backend}
 
 // Names lists the back ends' names.
 func Names() []string {
