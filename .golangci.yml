@@ -2,7 +2,7 @@ version: "2"
 
 run:
   tests: true
-  build-tags: [guest, beegfs]
+  build-tags: [guest, beegfs, lustre]
   allow-parallel-runners: true
 
 linters:

@@ -15,7 +15,7 @@ CLUSTER_TESTS := nomad operate jobs demo lab
 
 # Each group of tests gets the machine to itself.
 .NOTPARALLEL:
-.PHONY: build demo test quick test-nomad test-guest test-beegfs lint bench image root
+.PHONY: build demo test quick test-nomad test-guest test-beegfs test-lustre lint bench image root
 
 # grpcnotrace leaves out gRPC's debug pages, and with them a quarter of the binary.
 build:
@@ -48,9 +48,15 @@ test-beegfs: root build
 	@scripts/tools quick
 	PANNIER_SANDBOX_KEEP_NETWORK=1 $(call GOTEST,testname) -tags beegfs ./test/conformance
 
+# Likewise: see docs/lustre.md.
+test-lustre: ARGS = -run TestRealLustre
+test-lustre: root build
+	@scripts/tools quick
+	PANNIER_SANDBOX_KEEP_NETWORK=1 $(call GOTEST,testname) -tags lustre ./test/conformance
+
 lint:
 	@scripts/tools lint
-	go vet -tags guest,beegfs ./...
+	go vet -tags guest,beegfs,lustre ./...
 	$(TOOLS)/golangci-lint run
 
 bench: root build

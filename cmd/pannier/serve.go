@@ -56,7 +56,7 @@ func newServe() *cobra.Command {
 	flags.StringVar(&f.pluginID, "plugin-id", "", "the id in the job's csi_plugin block; needed under raw_exec")
 	flags.StringVar(&f.endpoint, "endpoint", "", "the Unix socket to serve on (default $CSI_ENDPOINT)")
 	flags.StringVar(&f.nodeID, "node-id", "", "this node's lasting name (default the host's name)")
-	flags.StringVar(&f.zone, "zone", "", "this node's zone, for a back end whose stores have zones")
+	flags.StringVar(&f.zone, "zone", "", "this node's zone, for a back end whose stores have zones (default $PANNIER_ZONE)")
 	flags.StringVar(&f.driverName, "driver-name", "", "the name that the plugin gives itself (default <backend>.pannier.csi)")
 	flags.StringVar(&f.logLevel, "log-level", "info", "trace, debug, info, warn or error")
 	flags.BoolVar(&f.logJSON, "log-json", false, "write the log as JSON")
@@ -127,7 +127,9 @@ func serve(ctx context.Context, f *serveFlags) error {
 		return err
 	}
 	f.setLogLevel(log, live)
-	if f.zone != "" && !slices.Contains(b.Keys, share.KeyZone) {
+	if slices.Contains(b.Keys, share.KeyZone) {
+		f.zone = cmp.Or(f.zone, os.Getenv("PANNIER_ZONE"))
+	} else if f.zone != "" {
 		return fmt.Errorf("--zone means nothing to the %s back end; remove it", b.Name)
 	}
 	if err := f.settleDataDir(b, task); err != nil {

@@ -9,8 +9,8 @@ type backend struct {
 	OnHost bool
 	// Login says that stores take credentials, so that a secrets file is rendered.
 	Login bool
-	// HostTools says that the plugin reads the host's files or runs its programs, which a container finds in /host.
-	HostTools bool
+	// HostTools is ro or rw if the plugin runs the host's programs, which a container then finds in /host.
+	HostTools string
 	// Address is the parameters with which the pack's sample volume names its server when there is no config.
 	Address []string
 }
@@ -19,7 +19,8 @@ var backends = []backend{
 	{Name: "local", Propagation: "rslave", OnHost: true},
 	{Name: "nfs", Propagation: "rshared", Address: []string{`server = "nas.example.com"`, `share  = "/export"`}},
 	{Name: "smb", Propagation: "rshared", Login: true, Address: []string{`source = "//nas.example.com/apps"`}},
-	{Name: "beegfs", Propagation: "rshared", Login: true, HostTools: true, Address: []string{`sysMgmtdHost   = "mgmtd.example.com"`, `volDirBasePath = "/nomad"`}},
+	{Name: "beegfs", Propagation: "rshared", Login: true, HostTools: "ro", Address: []string{`sysMgmtdHost   = "mgmtd.example.com"`, `volDirBasePath = "/nomad"`}},
+	{Name: "lustre", Propagation: "rshared", HostTools: "rw", Address: []string{`exaFS = "mgs.example.com@tcp:/fs/nomad"`}},
 }
 
 func backendNames() []string {

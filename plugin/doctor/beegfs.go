@@ -1,21 +1,10 @@
 package doctor
 
-import (
-	"slices"
-	"strings"
-)
-
 // checkBeeGFS looks for the vendor's client, which no distribution's kernel has, and for the daemon without which
 // version 7 does not mount. Only that version has beegfs-ctl or a conf for the daemon.
 func (e *examination) checkBeeGFS() {
-	release := strings.TrimSpace(e.read("/proc/sys/kernel/osrelease"))
-	if !slices.Contains(strings.Fields(e.read("/proc/filesystems")), "beegfs") && !strings.Contains(e.read("/lib/modules/"+release+"/modules.dep"), "/beegfs.ko") {
-		e.find(Module, "kernel module beegfs", "kernel "+release+" has no such module installed, and the beegfs back end needs it. "+
-			"The package is in the BeeGFS repository, and must be of the servers' major version",
-			e.install(packages{"beegfs-client-dkms", "beegfs-client-dkms"})+" && modprobe beegfs")
-	} else {
-		e.checkModule("beegfs", "beegfs")
-	}
+	e.checkVendorModule("beegfs", packages{"beegfs-client-dkms", "beegfs-client-dkms"},
+		"The package is in the BeeGFS repository, and must be of the servers' major version")
 	if e.installed("beegfs-ctl") || e.exists("/etc/beegfs/beegfs-helperd.conf") {
 		e.checkHelperd()
 	}

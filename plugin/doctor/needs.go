@@ -50,6 +50,7 @@ type need struct {
 // ownChecks are for the back ends whose client comes from its vendor, not with the kernel.
 var ownChecks = map[string]func(*examination){
 	"beegfs": (*examination).checkBeeGFS,
+	"lustre": (*examination).checkLustre,
 }
 
 var needs = map[string]need{
@@ -103,6 +104,17 @@ func (e *examination) checkHelper(h helper, by use) {
 	case start != "":
 		e.find(Tool, h.program, "it is not running"+why, start)
 	}
+}
+
+// checkVendorModule is checkModule for a back end's module that does not come with the kernel.
+func (e *examination) checkVendorModule(name string, from packages, where string) {
+	release := strings.TrimSpace(e.read("/proc/sys/kernel/osrelease"))
+	if slices.Contains(strings.Fields(e.read("/proc/filesystems")), name) || strings.Contains(e.read("/lib/modules/"+release+"/modules.dep"), "/"+name+".ko") {
+		e.checkModule(name, name)
+		return
+	}
+	e.find(Module, "kernel module "+name, "kernel "+release+" has no such module installed, and the "+name+" back end needs it. "+where,
+		e.install(from)+" && modprobe "+name)
 }
 
 func (e *examination) checkModule(backend, module string) {

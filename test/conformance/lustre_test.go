@@ -5,7 +5,6 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
@@ -202,8 +201,9 @@ func (lustreStore) AWrongFileSystemOrTuningIsNamedAndLeavesNoMount(r *rig) {
 }
 
 // asDDN starts a node with the flags of DDN's manifests, and a config file of its kind with the stores exa1 and exa2.
-func (r *rig) asDDN(role string, second store, flags ...string) *node {
+func (r *rig) asDDN(role string, second store, env ...string) *node {
 	n := r.prepare()
+	n.env = env
 	r.write(n.path("config.yaml"), strings.ReplaceAll(fmt.Sprintf(`exascaler_map:
   exa1:
     mountPoint: /exaFS   # on the host
@@ -220,15 +220,15 @@ func (r *rig) asDDN(role string, second store, flags ...string) *node {
     zone: east
 debug: true
 `, r.keys["exaFS"], second.keys["exaFS"]), "\n", "\r\n"))
-	n.launch(n.program(slices.Concat([]string{
+	n.launch(n.program(
 		"--nodeid=" + n.id, "--endpoint=unix:/" + n.path("csi.sock"), "--role=" + role, "--config-path=" + n.path("config.yaml"), "--data-dir=" + n.path("data"),
-	}, flags)...))
+	))
 	return n
 }
 
 func (lustreStore) DDNsFlagsConfigAndZonesWork(r *rig) {
 	second := r.newStore(r)
-	controller, n := r.asDDN("controller", second), r.asDDN("node", second, "--zone=east")
+	controller, n := r.asDDN("controller", second), r.asDDN("node", second, "PANNIER_ZONE=east")
 	info, err := n.NodeGetInfo(ctx, &csi.NodeGetInfoRequest{})
 	require.NoError(r, err)
 	require.Equal(r, n.id, info.GetNodeId())
