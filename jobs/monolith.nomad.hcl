@@ -7,12 +7,12 @@
 # docs/install.md explains the variables.
 
 variable "backend" {
-  description = "The kind of storage: local, nfs, smb or beegfs."
+  description = "The kind of storage: local, nfs, smb, beegfs or lustre."
   type        = string
   default     = "local"
   validation {
-    condition     = var.backend != "" && regex_replace(var.backend, "^(local|nfs|smb|beegfs)$", "") == ""
-    error_message = "The value of backend must be local, nfs, smb or beegfs."
+    condition     = var.backend != "" && regex_replace(var.backend, "^(local|nfs|smb|beegfs|lustre)$", "") == ""
+    error_message = "The value of backend must be local, nfs, smb, beegfs or lustre."
   }
 }
 
@@ -256,10 +256,11 @@ variable "log_level" {
 
 locals {
   backend = {
-    "local" : { propagation = "rslave", on_host = true, login = false, host_tools = false }
-    "nfs" : { propagation = "rshared", on_host = false, login = false, host_tools = false }
-    "smb" : { propagation = "rshared", on_host = false, login = true, host_tools = false }
-    "beegfs" : { propagation = "rshared", on_host = false, login = true, host_tools = true }
+    "local" : { propagation = "rslave", on_host = true, login = false, host_tools = "" }
+    "nfs" : { propagation = "rshared", on_host = false, login = false, host_tools = "" }
+    "smb" : { propagation = "rshared", on_host = false, login = true, host_tools = "" }
+    "beegfs" : { propagation = "rshared", on_host = false, login = true, host_tools = "ro" }
+    "lustre" : { propagation = "rshared", on_host = false, login = false, host_tools = "rw" }
   }[var.backend]
 
   plugin_id = var.plugin_id != "" ? var.plugin_id : "pannier-${var.backend}"
@@ -418,7 +419,7 @@ job "pannier" {
 
           volumes = !local.container ? null : concat(
             ["${var.data_dir}:${var.data_dir}:${local.backend.propagation}"],
-            local.backend.host_tools ? ["/:/host:ro,rslave"] : [],
+            local.backend.host_tools != "" ? ["/:/host:${local.backend.host_tools},rslave"] : [],
             [for path in distinct(var.host_paths) : "${path}:${path}:rslave"],
           )
 

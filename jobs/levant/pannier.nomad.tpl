@@ -12,7 +12,7 @@ Pannier for Levant. docs/install.md explains the variables.
   [[- $rules := dict "mode" (dict "shape" "text" "default" "monolith" "pattern" (join "|" .modes | printf "^(%s)$") "complaint" (printf "The value of mode must be %s or %s." (initial .modes | join ", ") (last .modes))) ]]
   [[- $_ := set $rules "backends" (dict "shape" "entries" "default" (list (dict "backend" "local")) "complaint" "The value of backends must be a list of one or more maps, each with a backend.") ]]
   [[- $entryRules := dict ]]
-  [[- $_ = set $entryRules "backend" (dict "shape" "text" "default" "" "pattern" "^(local|nfs|smb|beegfs)$" "complaint" "The value of backend must be local, nfs, smb or beegfs.") ]]
+  [[- $_ = set $entryRules "backend" (dict "shape" "text" "default" "" "pattern" "^(local|nfs|smb|beegfs|lustre)$" "complaint" "The value of backend must be local, nfs, smb, beegfs or lustre.") ]]
   [[- $_ = set $entryRules "plugin_id" (dict "shape" "text" "default" "" "pattern" "^(([A-Za-z0-9][A-Za-z0-9._-]*)?)$" "complaint" "The value of plugin_id must be a name of letters, digits, dots, dashes and underscores.") ]]
   [[- $_ = set $entryRules "config" (dict "shape" "text" "default" "") ]]
   [[- $_ = set $entryRules "config_key" (dict "shape" "text" "default" "" "pattern" "^(([A-Za-z0-9_~-][A-Za-z0-9._~/-]*)?)$" "complaint" "The value of config_key must be a path of letters, digits and ._~/- with no leading slash.") ]]
@@ -39,10 +39,11 @@ Pannier for Levant. docs/install.md explains the variables.
   [[- $_ = set $rules "env" (dict "shape" "dict" "default" (dict)) ]]
   [[- $_ = set $rules "log_level" (dict "shape" "text" "default" "info" "pattern" "^(trace|debug|info|warn|error)$" "complaint" "The value of log_level must be trace, debug, info, warn or error.") ]]
   [[- $kinds := dict ]]
-  [[- $_ = set $kinds "local" (dict "propagation" "rslave" "on_host" true "login" false "host_tools" false "address" (list)) ]]
-  [[- $_ = set $kinds "nfs" (dict "propagation" "rshared" "on_host" false "login" false "host_tools" false "address" (list "server = \"nas.example.com\"" "share  = \"/export\"")) ]]
-  [[- $_ = set $kinds "smb" (dict "propagation" "rshared" "on_host" false "login" true "host_tools" false "address" (list "source = \"//nas.example.com/apps\"")) ]]
-  [[- $_ = set $kinds "beegfs" (dict "propagation" "rshared" "on_host" false "login" true "host_tools" true "address" (list "sysMgmtdHost   = \"mgmtd.example.com\"" "volDirBasePath = \"/nomad\"")) ]]
+  [[- $_ = set $kinds "local" (dict "propagation" "rslave" "on_host" true "login" false "host_tools" "" "address" (list)) ]]
+  [[- $_ = set $kinds "nfs" (dict "propagation" "rshared" "on_host" false "login" false "host_tools" "" "address" (list "server = \"nas.example.com\"" "share  = \"/export\"")) ]]
+  [[- $_ = set $kinds "smb" (dict "propagation" "rshared" "on_host" false "login" true "host_tools" "" "address" (list "source = \"//nas.example.com/apps\"")) ]]
+  [[- $_ = set $kinds "beegfs" (dict "propagation" "rshared" "on_host" false "login" true "host_tools" "ro" "address" (list "sysMgmtdHost   = \"mgmtd.example.com\"" "volDirBasePath = \"/nomad\"")) ]]
+  [[- $_ = set $kinds "lustre" (dict "propagation" "rshared" "on_host" false "login" false "host_tools" "rw" "address" (list "exaFS = \"mgs.example.com@tcp:/fs/nomad\"")) ]]
 
   [[- range $name, $_ := .given ]]
     [[- if hasKey $entryRules $name ]][[ fail (printf "Move %s into an item of backends." $name) ]][[ end ]]
@@ -258,7 +259,7 @@ job "[[ $job ]]" {
         volumes = [
           [[ template "pannier.string" (printf "%s:%s:%s" $s.data_dir $s.data_dir .group.kind.propagation) ]],
           [[- if .group.kind.host_tools ]]
-          "/:/host:ro,rslave",
+          "/:/host:[[ .group.kind.host_tools ]],rslave",
           [[- end ]]
           [[- range uniq $b.host_paths ]]
           [[ template "pannier.string" (printf "%s:%s:rslave" . .) ]],

@@ -9,7 +9,7 @@ variable "mode" {
 variable "backends" {
   description = <<-EOT
     One item for each plugin. An item needs `backend`, and may have the other keys:
-      backend: The kind of storage: local, nfs, smb or beegfs.
+      backend: The kind of storage: local, nfs, smb, beegfs or lustre.
       plugin_id: What volumes give as `plugin_id`. Empty means `pannier-<backend>`.
       config: The config file's text. Nothing in it is interpolated.
       config_key: A Consul KV key that holds the config, in place of `config`.

@@ -133,7 +133,7 @@ job "[[ $job ]]" {
         volumes = [
           [[ template "pannier.string" (printf "%s:%s:%s" $s.data_dir $s.data_dir .group.kind.propagation) ]],
           [[- if .group.kind.host_tools ]]
-          "/:/host:ro,rslave",
+          "/:/host:[[ .group.kind.host_tools ]],rslave",
           [[- end ]]
           [[- range uniq $b.host_paths ]]
           [[ template "pannier.string" (printf "%s:%s:rslave" . .) ]],
