@@ -215,38 +215,18 @@ func (e *entry) seal() error {
 
 // dropDeadHolds removes the holds that protect nothing, and fails on the first that does.
 func (e *entry) dropDeadHolds() error {
-	hs, err := e.holds()
-	if errors.Is(err, volume.NotFound) {
-		return nil
-	}
-	if err != nil {
-		return err
-	}
-	defer hs.Close()
-	all, err := hs.list()
-	if err != nil {
-		return err
-	}
-	for _, h := range all {
-		seen, err := hs.lastSeen(h)
-		if err != nil {
-			return err
-		}
-		switch silent := time.Since(seen); {
-		case e.st.rebooted(h, seen), silent > abandonedAfter, h.kind == copying && silent > h.silence, e.st.d.ownAndOver(e.id, h):
-			if err := hs.Unlink(h.String()); err != nil {
-				return err
-			}
+	return e.describeHolds(func(hs holds, h hold, described volume.Hold) error {
+		switch silent := time.Since(described.LastSeen); {
+		case e.st.rebooted(h, described.LastSeen), silent > abandonedAfter, h.kind == copying && described.Silent, e.st.d.ownAndOver(e.id, h):
+			return hs.Unlink(h.String())
 		case h.kind == copying:
 			return volume.Refused.Errorf("%s is in use: node %s is copying it; delete it when `pannier status` shows that the copy is done", e, h.node)
-		case silent > h.silence:
+		case described.Silent:
 			return volume.Refused.Errorf("%s may be in use: node %s has it mounted and has been silent for %s; if that node is gone for good, run `pannier release %[2]s`",
 				e, h.node, silent.Round(time.Second))
-		default:
-			return volume.Refused.Errorf("%s is in use: node %s has it mounted; stop the jobs that use it, and delete it again", e, h.node)
 		}
-	}
-	return nil
+		return volume.Refused.Errorf("%s is in use: node %s has it mounted; stop the jobs that use it, and delete it again", e, h.node)
+	})
 }
 
 // ownAndOver reports whether h is this plugin's hold for a mount or a copy that is gone. The caller has the lock.
@@ -257,7 +237,7 @@ func (d *Driver) ownAndOver(id volume.ID, h hold) bool {
 	})
 }
 
-// describeHolds lists an entry's holds for people.
+// describeHolds visits an entry's holds, each with its holder's last heartbeat.
 func (e *entry) describeHolds(visit func(hs holds, h hold, described volume.Hold) error) error {
 	hs, err := e.holds()
 	if errors.Is(err, volume.NotFound) {

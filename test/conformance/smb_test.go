@@ -185,6 +185,23 @@ func (smbServer) DeleteCopesWithAFileThatIsOpenOnTheServer(r *rig) {
 	n.holds(v, "rows")
 }
 
+// The client lists such a folder in several requests, and loses its place when names go from under it.
+func (smbServer) AFolderOfManyLongNamesIsReclaimed(r *rig) {
+	n := r.start()
+	v := n.fill(volume{name: "db", params: settings{"onDelete": "purge"}}, "rows")
+	data := r.dataDir("rows")
+	for i := range 170 {
+		r.write(filepath.Join(data, fmt.Sprintf("%0200d", i)), "")
+	}
+	n.delete(v)
+	r.eventually(func() error {
+		if left := r.glob(r.base, "trash/*"); len(left) > 0 {
+			return fmt.Errorf("not reclaimed: %v", left)
+		}
+		return nil
+	})
+}
+
 // Linux 6.1 fails on this when closes are deferred, and the guest stops at any such failure.
 func (smbServer) UnmountsInParallelSpareTheKernel(r *rig) {
 	n := r.start()
