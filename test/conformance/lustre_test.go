@@ -221,7 +221,7 @@ func (r *rig) asDDN(role string, second store, env ...string) *node {
 debug: true
 `, r.keys["exaFS"], second.keys["exaFS"]), "\n", "\r\n"))
 	n.launch(n.program(
-		"--nodeid=" + n.id, "--endpoint=unix:/" + n.path("csi.sock"), "--role=" + role, "--config-path=" + n.path("config.yaml"), "--data-dir=" + n.path("data"),
+		"--nodeid="+n.id, "--endpoint=unix:/"+n.path("csi.sock"), "--role="+role, "--config-path="+n.path("config.yaml"), "--data-dir="+n.path("data"),
 	))
 	return n
 }

@@ -223,7 +223,7 @@ func (l layout) encode() []byte {
 		order.PutUint64(entry[16:], c.end)
 		order.PutUint32(entry[24:], uint32(len(data)))
 		order.PutUint32(entry[28:], uint32(len(encoded)))
-		data, start = append(data, encoded...), c.end
+		data, start = append(data, encoded...), c.end //nolint:makezero // the components follow the table that data starts as
 	}
 	order.PutUint32(data, magic)
 	order.PutUint32(data[4:], uint32(len(data)))
