@@ -21,7 +21,7 @@ func TestEveryFormRefusesAWrongValueInTheSameWords(t *testing.T) {
 	c := sharedServer(t)
 	one := func(b Backend) Settings { return Settings{Backends: []Backend{b}} }
 	for want, s := range map[string]Settings{
-		"backend must be local, nfs or smb":                  one(Backend{Backend: "ceph"}),
+		"backend must be local, nfs, smb, beegfs or lustre":                  one(Backend{Backend: "ceph"}),
 		"plugin_id must be a name":                           one(Backend{Backend: "nfs", PluginID: "${node.unique.name}"}),
 		"config_key must be a path":                          one(Backend{Backend: "nfs", ConfigKey: `a" }}`}),
 		"Each item of nodes must be a name":                  one(Backend{Backend: "local", Nodes: []string{"a", ""}}),
@@ -61,7 +61,7 @@ func TestPackAndLevantRefuseAMissingOrMisshapenValueAtRenderTime(t *testing.T) {
 		`{"backends": []}`:                                         "backends must be a list of one or more maps",
 		`{"backends": ["nfs"]}`:                                    "backends must be a list of one or more maps",
 		`{"backends": "nfs"}`:                                      "backends must be a list",
-		`{"backends": [{"plugin_id": "nas"}]}`:                     `backend must be local, nfs or smb. It is ""`,
+		`{"backends": [{"plugin_id": "nas"}]}`:                     `backend must be local, nfs, smb, beegfs or lustre. It is ""`,
 		`{"backends": [{"type": "nfs"}]}`:                          `There is no variable "type" here: use one of backend, config,`,
 		`{"backends": [{"backend": "nfs"}, {"backend": "nfs"}]}`:   "Two items of backends have the plugin ID pannier-nfs",
 		`{"backends": [{"backend": "nfs", "config": {"a": "b"}}]}`: "config must be text",
