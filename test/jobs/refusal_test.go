@@ -21,7 +21,7 @@ func TestEveryFormRefusesAWrongValueInTheSameWords(t *testing.T) {
 	c := sharedServer(t)
 	one := func(b Backend) Settings { return Settings{Backends: []Backend{b}} }
 	for want, s := range map[string]Settings{
-		"backend must be local, nfs, smb, beegfs or lustre":                  one(Backend{Backend: "ceph"}),
+		"backend must be local, nfs, smb, beegfs or lustre":  one(Backend{Backend: "ceph"}),
 		"plugin_id must be a name":                           one(Backend{Backend: "nfs", PluginID: "${node.unique.name}"}),
 		"config_key must be a path":                          one(Backend{Backend: "nfs", ConfigKey: `a" }}`}),
 		"Each item of nodes must be a name":                  one(Backend{Backend: "local", Nodes: []string{"a", ""}}),
