@@ -12,10 +12,12 @@ GOTEST = gotestsum --format $(1) -- -count=1 -timeout=15m $(ARGS)
 
 # The packages that start whole clusters, the slowest first.
 CLUSTER_TESTS := nomad operate jobs demo lab
+KUBE_TESTS := kubevirt kubernetes kube
+SLOW_TESTS := $(CLUSTER_TESTS) $(KUBE_TESTS) windows proof
 
 # Each group of tests gets the machine to itself.
 .NOTPARALLEL:
-.PHONY: build demo test quick test-nomad test-guest test-beegfs test-lustre lint bench image root
+.PHONY: build demo test quick test-nomad test-guest test-kube test-windows test-proof test-beegfs test-lustre lint bench image root
 
 # grpcnotrace leaves out gRPC's debug pages, and with them a quarter of the binary.
 build:
@@ -28,11 +30,11 @@ demo: root build
 	@go build -o bin/demo ./test/demo
 	@bin/demo $(if $(KEEP),-keep)
 
-test: quick test-nomad test-guest
+test: quick test-nomad test-guest test-kube test-windows test-proof
 
 quick: root build
 	@scripts/tools quick
-	$(call GOTEST,pkgname) $$(go list ./... | grep -v $(CLUSTER_TESTS:%=-e /test/%$$))
+	$(call GOTEST,pkgname) $$(go list ./... | grep -v $(SLOW_TESTS:%=-e /test/%$$))
 
 test-nomad: root build
 	@scripts/tools test
@@ -41,6 +43,18 @@ test-nomad: root build
 test-guest: root build
 	@scripts/tools test
 	scripts/guest-conformance
+
+test-kube: root build
+	@scripts/tools kube
+	$(call GOTEST,testname) $(KUBE_TESTS:%=./test/%)
+
+test-windows: root build
+	@scripts/tools windows
+	$(call GOTEST,testname) ./test/windows
+
+test-proof: root build
+	@scripts/tools test
+	$(call GOTEST,testname) ./test/proof
 
 # Against the real file system that the environment names: see docs/beegfs.md.
 test-beegfs: ARGS = -run TestRealBeeGFS
