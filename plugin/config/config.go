@@ -68,8 +68,18 @@ type Config struct {
 	Stores map[string]Store
 	// Servers holds what a dialect says of each server, for the stores on it, named or not.
 	Servers map[string]Store
+	// Defaults is what the command line says of every store. The named ones hold it already.
+	Defaults Values
 	// Debug says that a dialect's file asks for more in the log.
 	Debug bool
+}
+
+// Store returns a named store. One that has no name, since a volume gave its address, has the defaults alone.
+func (c *Config) Store(name string) Store {
+	if name == "" {
+		return Store{Values: c.Defaults}
+	}
+	return c.Stores[name]
 }
 
 // StoreNames lists the stores in order.
@@ -83,6 +93,10 @@ type Source struct {
 	Dialect *Dialect
 	NodeID  string
 	Paths   map[string]string
+	// Defaults holds the texts of keys that flags gave for every store.
+	Defaults map[string]string
+	// Democratic is democratic-csi's config file, if there is one.
+	Democratic Democratic
 	// Complete adds the back end's defaults to a config, and checks that each store is whole.
 	Complete func(*Config) error
 }
@@ -94,6 +108,7 @@ type Live struct {
 	mu       sync.Mutex
 	filled   map[string]bool // the files that declared a store when last accepted
 	rejected error
+	stamps   stamps // of the files when they were last read
 }
 
 // Load reads the files for the first time.
@@ -119,6 +134,7 @@ func (l *Live) Rejected() error {
 func (l *Live) Reload() error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	l.stamps = l.source.stamps()
 	l.rejected = l.swap()
 	return l.rejected
 }
@@ -141,6 +157,9 @@ func (l *Live) swap() error {
 			return err
 		}
 	}
+	if err := l.source.addDefaults(next); err != nil {
+		return err
+	}
 	for name, values := range secrets.stores {
 		if store, ok := next.Stores[name]; ok && store.Secrets == nil { // the dialect added it
 			store.Secrets = Hide(values)
@@ -155,6 +174,23 @@ func (l *Live) swap() error {
 	}
 	l.filled = map[string]bool{"config": len(settings.stores)+len(settings.sections) > 0, "secrets": len(secrets.stores) > 0}
 	l.current.Store(next)
+	return nil
+}
+
+func (s Source) addDefaults(c *Config) error {
+	c.Defaults = Values{}
+	for name, text := range s.Defaults {
+		if err := s.Keys.set(c.Defaults, InStore, name, text); err != nil {
+			return fmt.Errorf("a flag that stands for a key: %w", err)
+		}
+	}
+	if err := s.Democratic.read(c, s.Keys); err != nil {
+		return err
+	}
+	for name, store := range c.Stores {
+		store.Values = store.Values.Over(c.Defaults)
+		c.Stores[name] = store
+	}
 	return nil
 }
 
