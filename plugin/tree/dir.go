@@ -1,12 +1,12 @@
 package tree
 
 import (
+	"cmp"
 	"errors"
-	"io"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 )
@@ -33,7 +33,7 @@ func Open(path string) (Dir, error) {
 func (d Dir) FD() int { return d.fd }
 
 // Path returns where the folder was when it was opened. It is for messages only.
-func (d Dir) Path() string { return d.path }
+func (d Dir) Path() string { return filepath.Clean(d.path) }
 
 // Close releases the handle.
 func (d Dir) Close() { _ = unix.Close(d.fd) }
@@ -45,25 +45,45 @@ func (d Dir) fail(op, name string, err error) error {
 	return &fs.PathError{Op: op, Path: filepath.Join(d.path, name), Err: err}
 }
 
+// noOpenat2 is set once the kernel turns out to lack that call, as those before 5.6 do.
+var noOpenat2 atomic.Bool
+
 // Sub returns a handle on the folder at the slash-separated path below d. A link on the way gives ENOTDIR.
 func (d Dir) Sub(path string) (Dir, error) {
-	first, rest, _ := strings.Cut(path, "/")
-	if first == ".." {
-		return Dir{}, d.fail("open", path, unix.EINVAL)
+	for step := range strings.SplitSeq(path, "/") {
+		if step == ".." {
+			return Dir{}, d.fail("open", path, unix.EINVAL)
+		}
 	}
-	if first == "" {
-		first = "."
-	}
-	fd, err := unix.Openat(d.fd, first, handleFlags|unix.O_NOFOLLOW, 0)
+	path = cmp.Or(strings.Trim(path, "/"), ".")
+	fd, err := openBelow(d.fd, path)
 	if err != nil {
-		return Dir{}, d.fail("open", first, err)
+		return Dir{}, d.fail("open", path, err)
 	}
-	sub := Dir{fd, filepath.Join(d.path, first)}
-	if rest == "" {
-		return sub, nil
+	return Dir{fd, d.path + "/" + path}, nil
+}
+
+func openBelow(dir int, path string) (fd int, err error) {
+	first, rest, _ := strings.Cut(path, "/")
+	if rest != "" && !noOpenat2.Load() {
+		err = uninterrupted(func() error {
+			fd, err = unix.Openat2(dir, path, &unix.OpenHow{Flags: handleFlags, Resolve: unix.RESOLVE_NO_SYMLINKS})
+			return err
+		})
+		switch {
+		case errors.Is(err, unix.ELOOP):
+			return -1, unix.ENOTDIR
+		case errors.Is(err, unix.ENOSYS):
+			noOpenat2.Store(true)
+		case !errors.Is(err, unix.EPERM): // which container runtimes answer for system calls that they do not know
+			return fd, err
+		}
 	}
-	defer sub.Close()
-	return sub.Sub(rest)
+	if fd, err = openat(dir, cmp.Or(first, "."), handleFlags|unix.O_NOFOLLOW, 0); err != nil || rest == "" {
+		return fd, err
+	}
+	defer unix.Close(fd)
+	return openBelow(fd, rest)
 }
 
 // Mkdir makes the folder name in d.
@@ -109,40 +129,4 @@ func (d Dir) Refresh() error {
 	var st unix.Statx_t
 	err := unix.Statx(d.fd, "", unix.AT_EMPTY_PATH|unix.AT_STATX_FORCE_SYNC, unix.STATX_BASIC_STATS, &st)
 	return d.fail("stat", "", err)
-}
-
-// OpenFile opens the file name in d. It neither follows a link nor waits on a pipe.
-func (d Dir) OpenFile(name string, flags int, mode uint32) (*os.File, error) {
-	fd, err := unix.Openat(d.fd, name, flags|unix.O_NOFOLLOW|unix.O_CLOEXEC|unix.O_NONBLOCK, mode)
-	if err != nil {
-		return nil, d.fail("open", name, err)
-	}
-	return os.NewFile(uintptr(fd), filepath.Join(d.path, name)), nil
-}
-
-// Names lists d, in no order.
-func (d Dir) Names() ([]string, error) {
-	f, err := d.OpenFile(".", unix.O_RDONLY|unix.O_DIRECTORY, 0)
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = f.Close() }()
-	names, err := f.Readdirnames(-1)
-	// The SMB client says "no such file" for any listing that breaks off, which must not pass for an empty folder.
-	if errors.Is(err, unix.ENOENT) && d.Refresh() == nil {
-		if st, statErr := d.Stat(""); statErr == nil && st.Nlink > 0 {
-			return nil, d.fail("list", "", unix.EAGAIN)
-		}
-	}
-	return names, err
-}
-
-// ReadFile returns the first limit bytes of the file name.
-func (d Dir) ReadFile(name string, limit int64) ([]byte, error) {
-	f, err := d.OpenFile(name, unix.O_RDONLY, 0)
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = f.Close() }()
-	return io.ReadAll(io.LimitReader(f, limit))
 }

@@ -49,12 +49,13 @@ func onEachFileSystem(t *testing.T, test func(t *testing.T, top string)) {
 	}
 }
 
-// onEachKernel runs test as it is, and again with no more from statx than Linux 4.18 gives.
+// onEachKernel runs test as it is, and again with no more system calls and no more from statx than Linux 4.18 gives.
 func onEachKernel(t *testing.T, test func(t *testing.T)) {
 	t.Run("current", test)
 	t.Run("4.18", func(t *testing.T) {
 		defer func(mask int) { statMask = mask }(statMask)
 		statMask &^= unix.STATX_MNT_ID
+		defer noOpenat2.Store(noOpenat2.Swap(true))
 		test(t)
 	})
 }

@@ -45,6 +45,8 @@ type folder struct {
 	mu     sync.Mutex
 	names  []string
 	listed bool
+	// lost is why the listing ended, if the folder was removed meanwhile.
+	lost error
 }
 
 // openFolder opens a pinned folder for listing.
@@ -112,7 +114,7 @@ func (f *folder) list() error {
 	case err != nil && !gone(err):
 		return err
 	case n <= 0:
-		f.listed = true
+		f.listed, f.lost = true, err
 	default:
 		f.names = filesFirst(buf[:n])
 	}
