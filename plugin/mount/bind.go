@@ -1,3 +1,5 @@
+//go:build linux
+
 // Package mount makes and removes mounts by system call, and asks the kernel about them.
 package mount
 

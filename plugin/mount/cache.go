@@ -1,3 +1,5 @@
+//go:build linux
+
 package mount
 
 import (
@@ -6,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -27,6 +30,8 @@ type Cache struct {
 	dir   string
 	salt  string
 	locks volume.Locks
+	// dirMount is the number of the mount that dir is on, or 0 until that is known.
+	dirMount atomic.Int64
 
 	mu       sync.Mutex
 	used     map[string]time.Time
@@ -65,7 +70,7 @@ func (c *Cache) Find(key string) (tree.Dir, bool) {
 	}
 	// The handle is checked rather than the path, so that an unmount in between cannot pass off the bare folder.
 	own, err := idOf(root.FD())
-	if parent, parentErr := idAt(c.dir, 0); err != nil || parentErr != nil || own == parent {
+	if parent, parentErr := c.under(); err != nil || parentErr != nil || own == parent {
 		root.Close()
 		return root, false
 	}
@@ -73,6 +78,16 @@ func (c *Cache) Find(key string) (tree.Dir, bool) {
 	defer c.mu.Unlock()
 	c.used[key] = time.Now()
 	return root, true
+}
+
+// under returns the number of the mount that the bare mount points are on.
+func (c *Cache) under() (int, error) {
+	if id := c.dirMount.Load(); id != 0 {
+		return int(id), nil
+	}
+	id, err := idAt(c.dir, 0)
+	c.dirMount.Store(int64(id))
+	return id, err
 }
 
 // Open returns the root of remote, which it mounts if need be.
@@ -106,6 +121,7 @@ func (c *Cache) mount(ctx context.Context, key string, remote Remote) error {
 		return last.err
 	}
 	path := filepath.Join(c.dir, key)
+	c.dirMount.Store(0) // the folder may have been made anew, on another mount
 	if err := os.MkdirAll(path, 0o700); err != nil {
 		return err
 	}

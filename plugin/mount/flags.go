@@ -6,8 +6,6 @@ import (
 	"strings"
 	"unicode"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/pannier-csi/pannier/plugin/volume"
 )
 
@@ -17,21 +15,33 @@ type Flags struct{ set, clear uint64 }
 // MaxFlags is the most text, in bytes, that a volume's mount flags may come to. The kernel takes one page.
 const MaxFlags = 2048
 
+// The kernel's MOUNT_ATTR values, spelled out because a Windows node reads the same flags.
+const (
+	attrReadOnly    = 0x1
+	attrNoSuid      = 0x2
+	attrNoDev       = 0x4
+	attrNoExec      = 0x8
+	attrNoAtime     = 0x10
+	attrStrictAtime = 0x20
+	attrAtime       = 0x70
+	attrNoDirAtime  = 0x80
+)
+
 var bindFlags = map[string]Flags{
-	"ro":          {set: unix.MOUNT_ATTR_RDONLY},
+	"ro":          {set: attrReadOnly},
 	"rw":          {}, // never undoes ro
-	"nosuid":      {set: unix.MOUNT_ATTR_NOSUID},
-	"suid":        {clear: unix.MOUNT_ATTR_NOSUID},
-	"nodev":       {set: unix.MOUNT_ATTR_NODEV},
-	"dev":         {clear: unix.MOUNT_ATTR_NODEV},
-	"noexec":      {set: unix.MOUNT_ATTR_NOEXEC},
-	"exec":        {clear: unix.MOUNT_ATTR_NOEXEC},
-	"nodiratime":  {set: unix.MOUNT_ATTR_NODIRATIME},
-	"diratime":    {clear: unix.MOUNT_ATTR_NODIRATIME},
-	"noatime":     {set: unix.MOUNT_ATTR_NOATIME, clear: unix.MOUNT_ATTR__ATIME},
-	"strictatime": {set: unix.MOUNT_ATTR_STRICTATIME, clear: unix.MOUNT_ATTR__ATIME},
-	"relatime":    {clear: unix.MOUNT_ATTR__ATIME},
-	"atime":       {clear: unix.MOUNT_ATTR__ATIME},
+	"nosuid":      {set: attrNoSuid},
+	"suid":        {clear: attrNoSuid},
+	"nodev":       {set: attrNoDev},
+	"dev":         {clear: attrNoDev},
+	"noexec":      {set: attrNoExec},
+	"exec":        {clear: attrNoExec},
+	"nodiratime":  {set: attrNoDirAtime},
+	"diratime":    {clear: attrNoDirAtime},
+	"noatime":     {set: attrNoAtime, clear: attrAtime},
+	"strictatime": {set: attrStrictAtime, clear: attrAtime},
+	"relatime":    {clear: attrAtime},
+	"atime":       {clear: attrAtime},
 }
 
 // fstabWords speak to mount(8) and systemd, and people copy them from fstab.
@@ -45,7 +55,7 @@ var quotedContext = regexp.MustCompile(`^(fs|def|root)?context="[\w.-]+:[\w.-]+:
 
 // ParseFlags splits mount flags into those of the bind and the options of the file system. Later ones win.
 func ParseFlags(given []string) (Flags, Options, error) {
-	flags := Flags{set: unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NODEV}
+	flags := Flags{set: attrNoSuid | attrNoDev}
 	text := strings.Join(given, ",")
 	if len(text) > MaxFlags {
 		return flags, nil, volume.Invalid.Errorf("the mount flags come to %d bytes; the limit is %d", len(text), MaxFlags)
@@ -86,7 +96,10 @@ func split(text string) []string {
 }
 
 // ReadOnly reports whether the bind will be read-only.
-func (f Flags) ReadOnly() bool { return f.set&unix.MOUNT_ATTR_RDONLY != 0 }
+func (f Flags) ReadOnly() bool { return f.set&attrReadOnly != 0 }
+
+// NoExec reports whether the bind will run no programs.
+func (f Flags) NoExec() bool { return f.set&attrNoExec != 0 }
 
 // Options are a file system's mount options, each `name` or `name=value`. They count as secret.
 type Options []string

@@ -1,3 +1,5 @@
+//go:build linux
+
 package mount
 
 import (
@@ -5,7 +7,6 @@ import (
 	"errors"
 	"net"
 	"net/netip"
-	"regexp"
 	"strings"
 	"time"
 
@@ -13,20 +14,6 @@ import (
 
 	"github.com/pannier-csi/pannier/plugin/volume"
 )
-
-var hostName = regexp.MustCompile(`^[a-z0-9_][a-z0-9_.-]{0,252}$`)
-
-// Host checks a server's name or IP address, and returns its one spelling, without brackets.
-func Host(text string) (string, error) {
-	text = strings.ToLower(text)
-	if addr, err := netip.ParseAddr(strings.Trim(text, "[]")); err == nil && (addr.Zone() == "" || hostName.MatchString(addr.Zone())) {
-		return addr.String(), nil
-	}
-	if !hostName.MatchString(text) {
-		return "", errors.New("is not a host name or an IP address; give it alone, with any port as the mount option port=")
-	}
-	return text, nil
-}
 
 // Reach returns an address of host that takes connections on port. The kernel needs an address rather than a name,
 // and a mount that waits for a dead server cannot be interrupted, while this can.
