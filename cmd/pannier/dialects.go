@@ -10,7 +10,6 @@ import (
 
 	"github.com/pannier-csi/pannier/plugin/backend"
 	"github.com/pannier-csi/pannier/plugin/config"
-	"github.com/pannier-csi/pannier/plugin/share"
 )
 
 // Kubernetes drivers all take the flags of klog. Only its verbosity means something here.
@@ -21,8 +20,8 @@ var (
 
 const klogDebug = 3
 
-func withDialects() []share.Backend {
-	return slices.DeleteFunc(slices.Clone(backend.All), func(b share.Backend) bool { return b.Dialect == nil })
+func withDialects() []backend.Backend {
+	return slices.DeleteFunc(slices.Clone(backend.All), func(b backend.Backend) bool { return b.Dialect == nil })
 }
 
 // addDialectFiles adds the flags that name other plugins' files.

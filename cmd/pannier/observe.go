@@ -17,7 +17,7 @@ import (
 	"github.com/pannier-csi/pannier/consul"
 	"github.com/pannier-csi/pannier/plugin/config"
 	"github.com/pannier-csi/pannier/plugin/nomad"
-	"github.com/pannier-csi/pannier/plugin/share"
+	"github.com/pannier-csi/pannier/plugin/volume"
 	"github.com/pannier-csi/pannier/plugin/web"
 )
 
@@ -35,19 +35,19 @@ func (f *observeFlags) addObserve(flags *pflag.FlagSet) {
 
 // observe starts what runs beside the CSI server: the clean-up of leaked mounts, the HTTP port and the registration
 // in Consul. All end with ctx or with stop, which also waits for Consul to be told.
-func observe(ctx context.Context, f *serveFlags, calls *web.Calls, task *nomad.Task, driver *share.Driver, live *config.Live, log hclog.Logger) (stop func(), err error) {
+func observe(ctx context.Context, f *serveFlags, calls *web.Calls, task *nomad.Task, plugin volume.Plugin, live *config.Live, log hclog.Logger) (stop func(), err error) {
 	if f.httpAddr == "" && (f.consul || f.httpTokenPath != "") {
 		return nil, errors.New("--consul and --http-token-path need a port; add --http-addr, which in a Nomad job is ${NOMAD_ADDR_http}")
 	}
 	ctx, cancel := context.WithCancel(ctx)
-	cleanup := startJanitor(ctx, f, task, driver, log)
+	cleanup := startJanitor(ctx, f, task, plugin, log)
 	if f.httpAddr == "" {
 		return cancel, nil
 	}
 	identity := web.Identity{PluginID: f.pluginID, Backend: f.backend, Mode: f.mode, Node: f.nodeID, Version: currentVersion(), AllocID: task.AllocID}
 	server, err := web.Listen(web.Options{
 		Identity: identity, Process: f.process(), Addr: f.httpAddr, TokenPath: f.httpTokenPath, AllocDir: os.Getenv("NOMAD_ALLOC_DIR"),
-		Calls: calls, Inspector: driver, Rejected: live.Rejected, Cleanup: cleanup, Log: log,
+		Calls: calls, Inspector: plugin.Inspector, Rejected: live.Rejected, Cleanup: cleanup, Log: log,
 	})
 	if err != nil {
 		cancel()
@@ -58,7 +58,7 @@ func observe(ctx context.Context, f *serveFlags, calls *web.Calls, task *nomad.T
 	if f.consul {
 		registration := consul.NewRegistration(consul.Plugin{
 			ID: server.ID(), PluginID: f.pluginID, Backend: f.backend, Mode: f.mode, Node: f.nodeID, Version: identity.Version,
-			Addr: server.Bound(), AlivePath: server.AlivePath(), Stores: driver.Health, Rejected: live.Rejected,
+			Addr: server.Bound(), AlivePath: server.AlivePath(), Stores: plugin.Inspector.Health, Rejected: live.Rejected,
 		}, log)
 		server.Consul = registration.Problem
 		left := make(chan struct{})
@@ -70,7 +70,7 @@ func observe(ctx context.Context, f *serveFlags, calls *web.Calls, task *nomad.T
 }
 
 // startJanitor returns what tells the janitor's problem, or nil where there is no janitor.
-func startJanitor(ctx context.Context, f *serveFlags, task *nomad.Task, driver *share.Driver, log hclog.Logger) func() string {
+func startJanitor(ctx context.Context, f *serveFlags, task *nomad.Task, plugin volume.Plugin, log hclog.Logger) func() string {
 	if f.mode == modeController || task.AllocID == "" {
 		return nil
 	}
@@ -80,7 +80,7 @@ func startJanitor(ctx context.Context, f *serveFlags, task *nomad.Task, driver *
 		return err.Error
 	}
 	janitor := &nomad.Janitor{
-		Client: client, AllocID: task.AllocID, SeesTasks: !task.Contained(), Mounts: driver.Mounts, Unpublish: driver.Unpublish, Log: log,
+		Client: client, AllocID: task.AllocID, SeesTasks: !task.Contained(), Mounts: plugin.Inspector.Mounts, Unpublish: plugin.Node.Unpublish, Log: log,
 	}
 	hangups := make(chan os.Signal, 1)
 	signal.Notify(hangups, syscall.SIGHUP)

@@ -132,34 +132,34 @@ func serve(ctx context.Context, f *serveFlags) error {
 	} else if f.zone != "" {
 		return fmt.Errorf("--zone means nothing to the %s back end; remove it", b.Name)
 	}
-	if err := f.settleDataDir(b, task); err != nil {
+	if err := f.settleDataDir(b.Backend, task); err != nil {
 		return err
 	}
-	driver, err := share.New(share.Options{
-		Backend: b, Config: live, NodeID: f.nodeID, StateDir: f.stateDir(b, f.instance()), Orchestrator: task, Log: log,
-		Zone: f.zone, ControllerOnly: f.mode == modeController,
+	plugin, err := b.Open(share.Options{
+		Backend: b.Backend, Config: live, NodeID: f.nodeID, StateDir: f.stateDir(b.Backend, f.instance()), Orchestrator: task, Log: log,
+		Zone: f.zone, ControllerOnly: f.mode == modeController, NodeOnly: f.mode == modeNode,
 	})
 	if err != nil {
 		return err
 	}
 	opts := server.Options{
-		Name: f.driverName, Version: currentVersion(), NodeID: f.nodeID, Topology: b.NodeLocal, Zone: f.zone, Log: log,
+		Plugin: plugin, Name: f.driverName, Version: currentVersion(), NodeID: f.nodeID, Topology: b.NodeLocal, Zone: f.zone, Log: log,
 		Timeout: func() time.Duration { return live.Current().Duration(config.CallTimeout) },
 	}
-	if f.mode != modeNode {
-		opts.Controller = driver
+	if f.mode == modeNode {
+		opts.Controller = nil
 	}
-	if f.mode != modeController {
-		opts.Node = driver
+	if f.mode == modeController {
+		opts.Node = nil
 	}
 	calls := web.NewCalls()
 	if f.httpAddr != "" {
 		opts.Observe = calls.Observe
 	}
 	grpcServer := server.New(opts)
-	driver.Start(opts.Controller != nil)
-	defer driver.Close()
-	stop, err := observe(ctx, f, calls, task, driver, live, log)
+	plugin.Start()
+	defer plugin.Close()
+	stop, err := observe(ctx, f, calls, task, plugin, live, log)
 	if err != nil {
 		return err
 	}
@@ -167,13 +167,13 @@ func serve(ctx context.Context, f *serveFlags) error {
 	failed := make(chan error, 1)
 	go func() { failed <- grpcServer.Serve(listener) }()
 	log.Info("serving", "version", currentVersion(), "backend", b.Name, "mode", f.mode, "node", f.nodeID, "socket", socket, "data_dir", f.dataDir)
-	warnOfLacks(b, log)
+	warnOfLacks(b.Backend, log)
 	for {
 		select {
 		case err := <-failed:
 			return err
 		case <-hangups:
-			reload(live, driver, log)
+			reload(live, plugin.Inspector, log)
 			f.setLogLevel(log, live)
 		case <-ctx.Done():
 			log.Info("finishing the calls in flight; volumes stay mounted")
@@ -201,11 +201,11 @@ func warnOfLacks(b share.Backend, log hclog.Logger) {
 	}
 }
 
-func reload(live *config.Live, driver *share.Driver, log hclog.Logger) {
+func reload(live *config.Live, inspector volume.Inspector, log hclog.Logger) {
 	if err := live.Reload(); err != nil {
 		log.Error("reload rejected; the last good config stays in force", "error", err)
 		return
 	}
 	log.Info("config reloaded")
-	go driver.Check(context.Background())
+	go inspector.Check(context.Background())
 }

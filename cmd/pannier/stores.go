@@ -33,9 +33,9 @@ func (f *storeFlags) add(flags *pflag.FlagSet) {
 }
 
 // load finds the back end and reads its files.
-func (f *storeFlags) load() (share.Backend, *config.Live, error) {
+func (f *storeFlags) load() (backend.Backend, *config.Live, error) {
 	if err := f.chooseBackend(""); err != nil {
-		return share.Backend{}, nil, err
+		return backend.Backend{}, nil, err
 	}
 	b, err := backend.Find(f.backend)
 	if err != nil {
@@ -67,9 +67,12 @@ func (f *storeFlags) commandDriver() (*share.Driver, error) {
 	if err != nil {
 		return nil, err
 	}
+	if b.Locate == nil {
+		return nil, fmt.Errorf("the %s back end has no store for this command to work on; see docs/%[1]s.md", b.Name)
+	}
 	task, _ := nomad.NewTask("", "", "") // fails only on Nomad's socket
 	return share.New(share.Options{
-		Backend: b, Config: live, NodeID: hostName(), StateDir: f.stateDir(b, "command"), Orchestrator: task, Log: hclog.NewNullLogger(),
+		Backend: b.Backend, Config: live, NodeID: hostName(), StateDir: f.stateDir(b.Backend, "command"), Orchestrator: task, Log: hclog.NewNullLogger(),
 	})
 }
 

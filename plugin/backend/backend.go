@@ -12,10 +12,32 @@ import (
 	"github.com/pannier-csi/pannier/plugin/backend/smb"
 	"github.com/pannier-csi/pannier/plugin/config"
 	"github.com/pannier-csi/pannier/plugin/share"
+	"github.com/pannier-csi/pannier/plugin/volume"
 )
 
+// Backend is a kind of storage. One with no Locate has no folder store, and with it no trash and no holds.
+type Backend struct {
+	share.Backend
+	// Open returns the plugin. It touches no storage.
+	Open func(share.Options) (volume.Plugin, error)
+}
+
 // All is every back end. The first is the default.
-var All = []share.Backend{local.Backend, nfs.Backend, smb.Backend, beegfs.Backend, lustre.Backend}
+var All = []Backend{
+	{local.Backend, folders},
+	{nfs.Backend, folders},
+	{smb.Backend, folders},
+	{beegfs.Backend, folders},
+	{lustre.Backend, folders},
+}
+
+func folders(opts share.Options) (volume.Plugin, error) {
+	driver, err := share.New(opts)
+	if err != nil {
+		return volume.Plugin{}, err
+	}
+	return driver.Plugin(), nil
+}
 
 // Names lists the back ends' names.
 func Names() []string {
@@ -27,11 +49,11 @@ func Names() []string {
 }
 
 // Find returns the back end of that name.
-func Find(name string) (share.Backend, error) {
+func Find(name string) (Backend, error) {
 	for _, b := range All {
 		if strings.EqualFold(b.Name, name) {
 			return b, nil
 		}
 	}
-	return share.Backend{}, fmt.Errorf("--backend %q is not known; %s", name, config.Suggest(name, Names()))
+	return Backend{}, fmt.Errorf("--backend %q is not known; %s", name, config.Suggest(name, Names()))
 }

@@ -53,6 +53,8 @@ type Key struct {
 	Recorded bool
 	// List lets a file give a YAML list, which is read as comma-separated text.
 	List bool
+	// Filled lets a value name the Kubernetes claim that the call is for, as in ${pvc.metadata.name}.
+	Filled bool
 	// Ignored marks a key of other plugins that means nothing here and is harmless.
 	Ignored bool
 	// Parse checks a value and returns its one spelling. An empty result means "not set".
@@ -113,14 +115,29 @@ func (ks Keys) Read(place Place, given map[string]string) (Values, error) {
 		if strings.HasPrefix(name, "csi.storage.k8s.io/") || strings.HasPrefix(name, "storage.kubernetes.io/") {
 			continue
 		}
-		if key := ks.find(name); place == InSecrets && (key == nil || key.Places&InSecrets == 0) {
+		key, text := ks.find(name), given[name]
+		if place == InSecrets && (key == nil || key.Places&InSecrets == 0) {
 			continue
 		}
-		if err := ks.set(values, place, name, given[name]); err != nil {
+		if key != nil && key.Filled {
+			text = fill(text, given)
+		}
+		if err := ks.set(values, place, name, text); err != nil {
 			return nil, volume.Invalid.Errorf("%s: %w", place, err)
 		}
 	}
 	return values, nil
+}
+
+// fill leaves a variable as it is if the call does not say what it stands for.
+func fill(text string, given map[string]string) string {
+	var pairs []string
+	for variable, key := range map[string]string{"pvc.metadata.name": "pvc/name", "pvc.metadata.namespace": "pvc/namespace", "pv.metadata.name": "pv/name"} {
+		if value := given["csi.storage.k8s.io/"+key]; value != "" {
+			pairs = append(pairs, "${"+variable+"}", value)
+		}
+	}
+	return strings.NewReplacer(pairs...).Replace(text)
 }
 
 func (ks Keys) find(name string) *Key {

@@ -44,7 +44,10 @@ func FileSystem(fsType, source, target string, options Options) error {
 	if options.Has("dirsync") {
 		flags |= unix.MS_DIRSYNC
 	}
-	data := strings.Join(options.Without("sync", "dirsync"), ",")
+	if options.Has("ro") {
+		flags |= unix.MS_RDONLY
+	}
+	data := strings.Join(options.Without("sync", "dirsync", "ro"), ",")
 	if len(data) >= 4096 {
 		return volume.Invalid.Errorf("the mount options and credentials come to more than the kernel's limit of 4095 bytes; shorten them")
 	}

@@ -10,12 +10,13 @@ import (
 
 type controller struct {
 	csi.UnimplementedControllerServer
-	driver volume.Controller
+	driver    volume.Controller
+	attacher  volume.Attacher
+	nodeGrows bool
 }
 
-func (controller) ControllerGetCapabilities(context.Context, *csi.ControllerGetCapabilitiesRequest) (*csi.ControllerGetCapabilitiesResponse, error) {
-	var all []*csi.ControllerServiceCapability
-	for _, kind := range []csi.ControllerServiceCapability_RPC_Type{
+func (s controller) ControllerGetCapabilities(context.Context, *csi.ControllerGetCapabilitiesRequest) (*csi.ControllerGetCapabilitiesResponse, error) {
+	kinds := []csi.ControllerServiceCapability_RPC_Type{
 		csi.ControllerServiceCapability_RPC_CREATE_DELETE_VOLUME,
 		csi.ControllerServiceCapability_RPC_LIST_VOLUMES,
 		csi.ControllerServiceCapability_RPC_GET_VOLUME,
@@ -25,7 +26,12 @@ func (controller) ControllerGetCapabilities(context.Context, *csi.ControllerGetC
 		csi.ControllerServiceCapability_RPC_LIST_SNAPSHOTS,
 		csi.ControllerServiceCapability_RPC_CLONE_VOLUME,
 		csi.ControllerServiceCapability_RPC_SINGLE_NODE_MULTI_WRITER,
-	} {
+	}
+	if s.attacher != nil {
+		kinds = append(kinds, csi.ControllerServiceCapability_RPC_PUBLISH_UNPUBLISH_VOLUME)
+	}
+	var all []*csi.ControllerServiceCapability
+	for _, kind := range kinds {
 		all = append(all, &csi.ControllerServiceCapability{Type: &csi.ControllerServiceCapability_Rpc{Rpc: &csi.ControllerServiceCapability_RPC{Type: kind}}})
 	}
 	return &csi.ControllerGetCapabilitiesResponse{Capabilities: all}, nil
@@ -58,6 +64,31 @@ func (s controller) DeleteVolume(ctx context.Context, req *csi.DeleteVolumeReque
 
 func (s controller) DeleteSnapshot(ctx context.Context, req *csi.DeleteSnapshotRequest) (*csi.DeleteSnapshotResponse, error) {
 	return &csi.DeleteSnapshotResponse{}, withRef(ctx, req.GetSnapshotId(), req.GetSecrets(), s.driver.DeleteSnapshot)
+}
+
+func (s controller) ControllerPublishVolume(ctx context.Context, req *csi.ControllerPublishVolumeRequest) (*csi.ControllerPublishVolumeResponse, error) {
+	if s.attacher == nil {
+		return s.UnimplementedControllerServer.ControllerPublishVolume(ctx, req)
+	}
+	var c checker
+	order := volume.AttachRequest{
+		Ref:  volume.Ref{ID: c.id(req.GetVolumeId()), Context: req.GetVolumeContext(), Secrets: req.GetSecrets()},
+		Node: c.text("node ID", req.GetNodeId(), volume.MaxName), Capability: c.capability(req.GetVolumeCapability()),
+	}
+	if c.err != nil {
+		return nil, c.err
+	}
+	attachment, err := s.attacher.Attach(ctx, order)
+	return &csi.ControllerPublishVolumeResponse{PublishContext: attachment}, err
+}
+
+func (s controller) ControllerUnpublishVolume(ctx context.Context, req *csi.ControllerUnpublishVolumeRequest) (*csi.ControllerUnpublishVolumeResponse, error) {
+	if s.attacher == nil {
+		return s.UnimplementedControllerServer.ControllerUnpublishVolume(ctx, req)
+	}
+	return &csi.ControllerUnpublishVolumeResponse{}, withRef(ctx, req.GetVolumeId(), req.GetSecrets(), func(ctx context.Context, ref volume.Ref) error {
+		return s.attacher.Detach(ctx, ref, req.GetNodeId())
+	})
 }
 
 func withRef(ctx context.Context, id string, secrets map[string]string, do func(context.Context, volume.Ref) error) error {
@@ -119,7 +150,7 @@ func (s controller) ControllerExpandVolume(ctx context.Context, req *csi.Control
 		return nil, c.err
 	}
 	capacity, err := s.driver.Expand(ctx, ref, size)
-	return &csi.ControllerExpandVolumeResponse{CapacityBytes: capacity}, err
+	return &csi.ControllerExpandVolumeResponse{CapacityBytes: capacity, NodeExpansionRequired: s.nodeGrows}, err
 }
 
 func (s controller) CreateSnapshot(ctx context.Context, req *csi.CreateSnapshotRequest) (*csi.CreateSnapshotResponse, error) {

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"maps"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -70,13 +71,13 @@ func (c *checker) size(r *csi.CapacityRange) volume.Size {
 	return size
 }
 
-// capability passes over fs_type: a folder has none to choose, and Nomad's examples set ext4 on every volume.
 func (c *checker) capability(given *csi.VolumeCapability) volume.Capability {
 	access, known := accessOf[given.GetAccessMode().GetMode()]
 	if !known || given.GetAccessType() == nil {
 		c.fail(volume.Invalid.Errorf("the volume capability is missing or incomplete; give a capability block with access_mode and attachment_mode"))
 	}
-	return volume.Capability{Access: access, Block: given.GetBlock() != nil, Flags: given.GetMount().GetMountFlags()}
+	mount := given.GetMount()
+	return volume.Capability{Access: access, Block: given.GetBlock() != nil, Flags: mount.GetMountFlags(), FSType: mount.GetFsType(), Group: mount.GetVolumeMountGroup()}
 }
 
 func (c *checker) capabilities(given []*csi.VolumeCapability) []volume.Capability {
@@ -133,6 +134,7 @@ func topologyOf(node string) *csi.Topology {
 
 func toVolume(v volume.Volume) *csi.Volume {
 	out := &csi.Volume{VolumeId: v.ID, CapacityBytes: v.Capacity, VolumeContext: map[string]string{"sizeEnforced": strconv.FormatBool(v.SizeEnforced)}}
+	maps.Copy(out.VolumeContext, v.Context)
 	if v.Node != "" {
 		out.AccessibleTopology = []*csi.Topology{topologyOf(v.Node)}
 	} else if v.Zone != "" {

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"path/filepath"
 
@@ -14,20 +15,27 @@ type node struct {
 	opts Options
 }
 
-func (node) NodeGetCapabilities(context.Context, *csi.NodeGetCapabilitiesRequest) (*csi.NodeGetCapabilitiesResponse, error) {
-	var all []*csi.NodeServiceCapability
-	for _, kind := range []csi.NodeServiceCapability_RPC_Type{
+func (s node) NodeGetCapabilities(context.Context, *csi.NodeGetCapabilitiesRequest) (*csi.NodeGetCapabilitiesResponse, error) {
+	kinds := []csi.NodeServiceCapability_RPC_Type{
 		csi.NodeServiceCapability_RPC_STAGE_UNSTAGE_VOLUME,
 		csi.NodeServiceCapability_RPC_GET_VOLUME_STATS,
 		csi.NodeServiceCapability_RPC_SINGLE_NODE_MULTI_WRITER,
-	} {
+	}
+	if s.opts.Grower != nil {
+		kinds = append(kinds, csi.NodeServiceCapability_RPC_EXPAND_VOLUME)
+	}
+	if s.opts.Groups {
+		kinds = append(kinds, csi.NodeServiceCapability_RPC_VOLUME_MOUNT_GROUP)
+	}
+	var all []*csi.NodeServiceCapability
+	for _, kind := range kinds {
 		all = append(all, &csi.NodeServiceCapability{Type: &csi.NodeServiceCapability_Rpc{Rpc: &csi.NodeServiceCapability_RPC{Type: kind}}})
 	}
 	return &csi.NodeGetCapabilitiesResponse{Capabilities: all}, nil
 }
 
 func (s node) NodeGetInfo(context.Context, *csi.NodeGetInfoRequest) (*csi.NodeGetInfoResponse, error) {
-	resp := &csi.NodeGetInfoResponse{NodeId: s.opts.NodeID}
+	resp := &csi.NodeGetInfoResponse{NodeId: cmp.Or(s.opts.Plugin.NodeID, s.opts.NodeID), MaxVolumesPerNode: s.opts.MaxVolumes}
 	if s.opts.Topology {
 		resp.AccessibleTopology = topologyOf(s.opts.NodeID)
 	} else if s.opts.Zone != "" {
@@ -43,6 +51,7 @@ type mountCall interface {
 	GetSecrets() map[string]string
 	GetVolumeCapability() *csi.VolumeCapability
 	GetStagingTargetPath() string
+	GetPublishContext() map[string]string
 }
 
 func (c *checker) mountRequest(req mountCall) volume.MountRequest {
@@ -50,6 +59,7 @@ func (c *checker) mountRequest(req mountCall) volume.MountRequest {
 		Ref:        volume.Ref{ID: c.id(req.GetVolumeId()), Context: req.GetVolumeContext(), Secrets: req.GetSecrets()},
 		Capability: c.capability(req.GetVolumeCapability()),
 		Staging:    c.path("staging path", req.GetStagingTargetPath()),
+		Attachment: req.GetPublishContext(),
 	}
 }
 
@@ -100,4 +110,17 @@ func (s node) NodeGetVolumeStats(ctx context.Context, req *csi.NodeGetVolumeStat
 		{Unit: csi.VolumeUsage_BYTES, Total: stats.Bytes, Used: stats.BytesUsed, Available: stats.BytesFree},
 		{Unit: csi.VolumeUsage_INODES, Total: stats.Inodes, Used: stats.InodesUsed, Available: stats.InodesFree},
 	}}, err
+}
+
+func (s node) NodeExpandVolume(ctx context.Context, req *csi.NodeExpandVolumeRequest) (*csi.NodeExpandVolumeResponse, error) {
+	if s.opts.Grower == nil {
+		return s.UnimplementedNodeServer.NodeExpandVolume(ctx, req)
+	}
+	var c checker
+	id, path, size := c.id(req.GetVolumeId()), c.text("volume path", req.GetVolumePath(), maxPath), c.size(req.GetCapacityRange())
+	if c.err != nil {
+		return nil, c.err
+	}
+	capacity, err := s.opts.Grower.Grow(ctx, id, filepath.Clean(path), size)
+	return &csi.NodeExpandVolumeResponse{CapacityBytes: capacity}, err
 }

@@ -36,9 +36,8 @@ const (
 // Options configures a server.
 type Options struct {
 	Name, Version, NodeID string
-	// Controller or Node is nil if this plugin does not serve it.
-	Controller volume.Controller
-	Node       volume.Node
+	// Plugin has no Controller or no Node if this process does not serve it.
+	volume.Plugin
 	// Topology says that volumes may be bound to a node.
 	Topology bool
 	// Zone is the node's zone, if the cluster has zones.
@@ -91,7 +90,7 @@ func New(opts Options) *grpc.Server {
 	s := grpc.NewServer(grpc.UnaryInterceptor(calls.handle), grpc.MaxRecvMsgSize(MaxRequest), grpc.NumStreamWorkers(16))
 	csi.RegisterIdentityServer(s, identity{opts: opts})
 	if opts.Controller != nil {
-		csi.RegisterControllerServer(s, controller{driver: opts.Controller})
+		csi.RegisterControllerServer(s, controller{driver: opts.Controller, attacher: opts.Attacher, nodeGrows: opts.Grower != nil})
 	}
 	if opts.Node != nil {
 		csi.RegisterNodeServer(s, node{opts: opts})

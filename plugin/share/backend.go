@@ -24,6 +24,10 @@ type Backend struct {
 	Defaults func(dataDir string) config.Values
 	// NodeLocal says that a store may belong to one node.
 	NodeLocal bool
+	// Disks says that each volume's folder holds a disk image, which Options.Images looks after.
+	Disks bool
+	// Groups says that a mount can be given a group, whatever group its files have.
+	Groups bool
 	// Transport matches the mount options that a server may need, and that can hold no secret. A volume's ID
 	// carries them, because a delete comes with no mount flags.
 	Transport *regexp.Regexp
@@ -74,6 +78,8 @@ type Location struct {
 	Condition func(point string) (state volume.State, reason string)
 	// Shared says that other nodes reach the same store.
 	Shared bool
+	// Exported says that the store is this node's own, and that other nodes reach its volumes all the same.
+	Exported bool
 	// LooseRenames says that two clients can move one folder to two places at once, and leave it in both.
 	LooseRenames bool
 	// NoOwners says that owners and modes come from mount options.
@@ -107,4 +113,12 @@ type Quota interface {
 	// Limit sets the project's size. Zero removes the limit.
 	Limit(home tree.Dir, project uint32, bytes int64) error
 	Usage(home tree.Dir, project uint32) (volume.Usage, error)
+}
+
+// Images looks after the disk image in each volume's folder.
+type Images interface {
+	// Resize makes the image if there is none. It never shrinks one.
+	Resize(data tree.Dir, bytes int64) error
+	// Copy fills the empty folder to with the image of the volume or snapshot of that ID, as it was at one instant.
+	Copy(ctx context.Context, id string, from, to tree.Dir, progress *tree.Progress) error
 }

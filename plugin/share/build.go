@@ -74,7 +74,7 @@ func (st *store) keyMode(id volume.ID) uint32 {
 }
 
 func (b *build) pickProject() (err error) {
-	if b.id.Snapshot {
+	if b.id.Snapshot || b.st.d.Backend.Disks {
 		return nil
 	}
 	reason := "this store has no project quotas; use Lustre with them, or a local store on XFS or ext4 mounted with prjquota"
@@ -148,6 +148,9 @@ func (b *build) prepare(ctx context.Context, data tree.Dir, values config.Values
 // setOwner gives the data its owner and mode. fallback is the mode if the volume sets none of the three; -1 keeps it.
 // Unless the data is a copy, which is prepared as it is filled, it also gets the back end's own settings.
 func (b *build) setOwner(ctx context.Context, fallback int) error {
+	if b.st.d.Backend.Disks {
+		return b.resizeImage(b.Capacity) // the owner is that of the file system in it
+	}
 	values, settings := b.values(), b.st.settings.Values
 	if b.Parameters.Has(KeySubDir) {
 		prepare := func(dir tree.Dir) error { return b.prepare(ctx, dir, b.st.settings.Values) }
@@ -170,13 +173,21 @@ func (b *build) setOwner(ctx context.Context, fallback int) error {
 }
 
 func (st *store) setOwner(dir tree.Dir, values config.Values, mode int) error {
+	if st.NoOwners {
+		return nil
+	}
+	return SetOwner(dir, values, mode)
+}
+
+// SetOwner gives a folder the uid, gid and mode that values set. mode stands if they set none of them; -1 keeps it.
+func SetOwner(dir tree.Dir, values config.Values, mode int) error {
 	uid, gid := values.Number(KeyUID), values.Number(KeyGID)
 	if values.Has(KeyMode) {
 		mode = values.Number(KeyMode)
 	} else if mode >= 0 && (uid >= 0 || gid >= 0) {
 		mode = 0o770
 	}
-	if st.NoOwners || uid < 0 && gid < 0 && mode < 0 {
+	if uid < 0 && gid < 0 && mode < 0 {
 		return nil
 	}
 	info, err := dir.Stat("")

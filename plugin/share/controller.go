@@ -89,6 +89,9 @@ func (d *Driver) Expand(ctx context.Context, ref volume.Ref, size volume.Size) (
 				return 0, err
 			}
 		}
+		if err := e.resizeImage(grown); err != nil {
+			return 0, err
+		}
 		if grown == e.Capacity {
 			return grown, nil
 		}
@@ -110,7 +113,7 @@ func (d *Driver) Capacity(ctx context.Context, parameters map[string]string, nod
 	if errors.Is(err, volume.Invalid) && len(values) == 0 {
 		return 0, nil // there is no default store
 	}
-	if err != nil || !s.Shared && node != "" && node != d.NodeID {
+	if err != nil || s.pinned() && node != "" && node != d.NodeID {
 		return 0, err
 	}
 	return control(ctx, d, s, "", func(st *store) (int64, error) {

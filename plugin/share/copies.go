@@ -181,7 +181,7 @@ func (d *Driver) copyFrom(ctx context.Context, j *job, id volume.ID, from, to *s
 			return "", err
 		}
 		defer b.abandon(ctx)
-		if err := b.copyIn(ctx, j, data); err != nil {
+		if err := b.copyIn(ctx, j, source.ID, data); err != nil {
 			return "", err
 		}
 		release() // whoever sees the finished copy may delete its source at once
@@ -219,7 +219,7 @@ func (e *entry) holdForCopy(ctx context.Context) (release func(), err error) {
 	return release, nil
 }
 
-func (b *build) copyIn(ctx context.Context, j *job, source tree.Dir) error {
+func (b *build) copyIn(ctx context.Context, j *job, sourceID string, source tree.Dir) error {
 	ctx, stop := context.WithCancel(ctx)
 	var keeper sync.WaitGroup
 	defer keeper.Wait()
@@ -243,6 +243,9 @@ func (b *build) copyIn(ctx context.Context, j *job, source tree.Dir) error {
 		return err
 	}
 	defer data.Close()
+	if b.st.d.Backend.Disks {
+		return b.st.d.Images.Copy(ctx, sourceID, source, data, &j.progress)
+	}
 	if b.st.Layouts == nil {
 		err = b.prepare(ctx, data, b.st.settings.Values)
 	}

@@ -86,7 +86,7 @@ func (d *Driver) order(req volume.CreateRequest) (*order, error) {
 	if err := d.bindToZone(o, values); err != nil {
 		return nil, err
 	}
-	if len(req.Nodes) > 0 && !o.site.Shared && !slices.Contains(req.Nodes, d.NodeID) {
+	if len(req.Nodes) > 0 && o.site.pinned() && !slices.Contains(req.Nodes, d.NodeID) {
 		return nil, volume.Full.Errorf("the topology asks for node %s, but this plugin's store is on node %s; use the plugin ID of the wanted node",
 			strings.Join(req.Nodes, " or "), d.NodeID)
 	}
@@ -181,7 +181,7 @@ func (st *store) create(ctx context.Context, o *order) (made, error) {
 
 // checkOldFolders keeps a volume file that was written for another plugin from getting an empty volume beside its data.
 func (st *store) checkOldFolders(o *order) error {
-	if o.meta.Parameters.Has(KeySubDir) {
+	if o.meta.Parameters.Has(KeySubDir) || st.d.Backend.Disks {
 		return nil
 	}
 	folder, err := st.oldFolder(o.Name)

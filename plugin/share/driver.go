@@ -39,6 +39,10 @@ type Options struct {
 	Zone string
 	// ControllerOnly says that the driver will not serve as a node.
 	ControllerOnly bool
+	// NodeOnly says that it will not serve as a controller.
+	NodeOnly bool
+	// Images is needed to make or grow the volumes of a back end of disks.
+	Images Images
 }
 
 // Driver is the controller and the node of a folder back end.
@@ -89,8 +93,14 @@ func New(opts Options) (*Driver, error) {
 	return d, nil
 }
 
+// Plugin returns the driver as all that a process serves.
+func (d *Driver) Plugin() volume.Plugin {
+	return volume.Plugin{Controller: d, Node: d, Inspector: d, Groups: d.Backend.Groups, Start: d.Start, Close: d.Close}
+}
+
 // Start begins the background work: heartbeats, health checks and, for a controller, emptying the trash.
-func (d *Driver) Start(controller bool) {
+func (d *Driver) Start() {
+	controller := !d.NodeOnly
 	d.binder.ClearScratch()
 	d.sweep()
 	d.every(d.beatEvery, d.beat)

@@ -37,8 +37,6 @@ type meta struct {
 	Zone       string `json:"zone,omitempty"`
 }
 
-func (m meta) enforced() bool { return m.Project != 0 && !m.Unenforced }
-
 func (m meta) values() config.Values { return m.Parameters.Over(m.Settings) }
 
 // entry is an open volume or snapshot.
@@ -65,6 +63,8 @@ func lockName(id volume.ID) string {
 	}
 	return shelfOf(id.Snapshot) + "/" + id.Key
 }
+
+func (e *entry) enforced() bool { return e.Project != 0 && !e.Unenforced || e.st.d.Backend.Disks }
 
 func (e *entry) close() { e.dir.Close() }
 
@@ -217,7 +217,7 @@ func (e *entry) data() (tree.Dir, error) {
 // describe returns the entry as a volume.
 func (e *entry) describe() volume.Volume {
 	v := volume.Volume{ID: e.ID, Capacity: e.Capacity, SizeEnforced: e.enforced(), Zone: e.Zone}
-	if !e.st.Shared {
+	if e.st.pinned() {
 		v.Node = e.st.d.NodeID
 	}
 	if source, err := volume.ParseID(e.Source); err == nil && source.Snapshot {

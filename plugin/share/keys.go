@@ -47,8 +47,9 @@ var (
 		Help: "Refuse to make a volume whose size no quota would enforce.",
 	}
 	KeySubDir = &config.Key{
-		Name: "subDir", Places: inVolume, Parse: parseSubDir,
-		Help: "Use this folder of the share as the volume. Create makes it if it is missing. Pannier never deletes it.",
+		Name: "subDir", Places: inVolume, Filled: true, Parse: parseSubDir,
+		Help: "Use this folder of the share as the volume. Create makes it if it is missing. Pannier never deletes it. " +
+			"On Kubernetes it may hold `${pvc.metadata.name}`, `${pvc.metadata.namespace}` and `${pv.metadata.name}`.",
 	}
 	keyMultiWriter = &config.Key{
 		Name: "multiWriter", Places: config.InContext, Default: "false", Parse: config.Bool,
@@ -80,7 +81,11 @@ var (
 func CommonKeys() config.Keys { return commonKeys }
 
 // AllKeys lists the back end's own keys and the common ones.
-func (b Backend) AllKeys() config.Keys { return slices.Concat(b.Keys, commonKeys) }
+func (b Backend) AllKeys() config.Keys {
+	return slices.DeleteFunc(slices.Concat(b.Keys, commonKeys), func(key *config.Key) bool {
+		return b.Disks && (key == KeySubDir || key == keyBrowsable)
+	})
+}
 
 // Complete adds the default store to a config, and checks every store.
 func (b Backend) Complete(c *config.Config, dataDir string) error {
@@ -91,11 +96,11 @@ func (b Backend) Complete(c *config.Config, dataDir string) error {
 	}
 	for _, name := range c.StoreNames() {
 		store := c.Stores[name]
-		_, options, err := mount.ParseFlags(storeFlags(store))
+		_, options, err := mount.ParseFlags(StoreFlags(store))
 		if err == nil && b.Tidy != nil {
 			err = b.Tidy(store.Values)
 		}
-		if err == nil {
+		if err == nil && b.Locate != nil {
 			_, err = b.Locate(Settings{Values: store.Values, Configured: options, Secrets: store.Secrets, StoreSecrets: true, Config: c})
 		}
 		if err != nil {
@@ -105,7 +110,8 @@ func (b Backend) Complete(c *config.Config, dataDir string) error {
 	return nil
 }
 
-func storeFlags(store config.Store) []string {
+// StoreFlags returns the mount flags that a store has in the config and secrets files.
+func StoreFlags(store config.Store) []string {
 	return []string{store.Values.Text(keyMountOptions), store.Secrets.Reveal(keyMountOptions)}
 }
 
@@ -143,7 +149,7 @@ func CleanPath(text string) (string, error) {
 
 func parseSubDir(text string) (string, error) {
 	if strings.Contains(text, "${") {
-		return "", errors.New("holds a ${...} variable, which Nomad does not fill in; write the folder's name")
+		return "", errors.New("holds a ${...} variable, which Nomad does not fill in, and Kubernetes only with the provisioner's --extra-create-metadata; write the folder's name")
 	}
 	clean, err := CleanPath(text)
 	return strings.TrimPrefix(clean, "/"), err

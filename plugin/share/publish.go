@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/pannier-csi/pannier/plugin/config"
 	"github.com/pannier-csi/pannier/plugin/mount"
 	"github.com/pannier-csi/pannier/plugin/tree"
 	"github.com/pannier-csi/pannier/plugin/volume"
@@ -36,7 +37,7 @@ func (d *Driver) Publish(ctx context.Context, req volume.MountRequest) error {
 			req.Secrets[name] = secret.Reveal()
 		}
 	}
-	s, err := d.subject(req.Ref, req.Flags)
+	s, err := d.subject(d.withGroup(req), req.Flags)
 	if err != nil {
 		return err
 	}
@@ -51,6 +52,17 @@ func (d *Driver) Publish(ctx context.Context, req volume.MountRequest) error {
 		_, err := visit(ctx, d, s.site, lockName(s.id), func(st *store) (none, error) { return none{}, st.publish(ctx, p) })
 		return err
 	})
+}
+
+// withGroup lets a pod's fsGroup stand for the key gid, unless the context has that.
+func (d *Driver) withGroup(req volume.MountRequest) volume.Ref {
+	if !d.Backend.Groups || req.Group == "" {
+		return req.Ref
+	}
+	if context, err := d.read(config.InContext, req.Context); err == nil && !context.Has(KeyGID) {
+		req.Context = config.Values(req.Context).Over(config.Values{KeyGID.Name: req.Group})
+	}
+	return req.Ref
 }
 
 func (st *store) publish(ctx context.Context, p *publication) error {

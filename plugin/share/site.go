@@ -30,6 +30,9 @@ func (s *site) label() string {
 	return s.Address
 }
 
+// pinned reports whether the store's volumes can be used on this node alone.
+func (s *site) pinned() bool { return !s.Shared && !s.Exported }
+
 func (s *site) wrap(err error) error {
 	if err == nil {
 		return nil
@@ -89,11 +92,11 @@ func (d *Driver) locate(values config.Values, secrets map[string]string, flags [
 	if delete(own, keyMountOptions.Name); len(own) > 0 || len(store.Secrets) == 0 {
 		s.settings.Secrets, s.settings.StoreSecrets = config.Hide(own), false
 	}
-	_, s.settings.Configured, _ = mount.ParseFlags(storeFlags(store)) // checked when the config was read
+	_, s.settings.Configured, _ = mount.ParseFlags(StoreFlags(store)) // checked when the config was read
 	if _, s.settings.Given, err = mount.ParseFlags(flags); err != nil {
 		return nil, err
 	}
-	if s.flags, _, err = mount.ParseFlags(append(storeFlags(store), flags...)); err != nil {
+	if s.flags, _, err = mount.ParseFlags(append(StoreFlags(store), flags...)); err != nil {
 		return nil, err
 	}
 	if s.Location, err = d.Backend.Locate(s.settings); err != nil {

@@ -253,10 +253,11 @@ func (st *store) list(path string) ([]string, error) {
 func (st *store) space() (volume.Stats, bool, error) {
 	var info unix.Statfs_t
 	err := unix.Fstatfs(st.root.FD(), &info)
-	return statsOf(&info), info.Flags&unix.ST_RDONLY != 0, err
+	return StatsOf(&info), info.Flags&unix.ST_RDONLY != 0, err
 }
 
-func statsOf(info *unix.Statfs_t) volume.Stats {
+// StatsOf reads what statfs says.
+func StatsOf(info *unix.Statfs_t) volume.Stats {
 	bytes := func(blocks uint64) int64 { return int64(blocks) * info.Frsize }
 	return volume.Stats{
 		Bytes: bytes(info.Blocks), BytesUsed: bytes(info.Blocks - info.Bfree), BytesFree: bytes(info.Bavail),

@@ -82,6 +82,6 @@ func (d *Driver) statfs(ctx context.Context, label, path string) (volume.Stats, 
 	return work(ctx, d.monitor(label), "", func() (volume.Stats, error) {
 		var info unix.Statfs_t
 		err := unix.Statfs(path, &info)
-		return statsOf(&info), err
+		return StatsOf(&info), err
 	})
 }

@@ -27,6 +27,8 @@ type Capability struct {
 	Access Access
 	Block  bool
 	Flags  []string // these count as secret
+	FSType string   // means nothing to a folder
+	Group  string   // the number of the group that is to own the mount, from Kubernetes' fsGroup
 }
 
 // Ref names a volume, with what came along that helps to reach it.
@@ -61,6 +63,7 @@ type Volume struct {
 	Zone         string // likewise, the only zone
 	FromSnapshot string
 	FromVolume   string
+	Context      map[string]string // may be nil
 }
 
 // SnapshotRequest asks for a snapshot of Source.
@@ -99,6 +102,15 @@ type MountRequest struct {
 	Staging  string
 	Target   string
 	ReadOnly bool
+	// Attachment is what the Attacher returned for this node, if there is one.
+	Attachment map[string]string
+}
+
+// AttachRequest asks for a disk to be exposed to a node.
+type AttachRequest struct {
+	Ref
+	Capability
+	Node string
 }
 
 // Stats is the room in a mounted volume.
@@ -128,4 +140,35 @@ type Node interface {
 	Publish(ctx context.Context, req MountRequest) error
 	Unpublish(ctx context.Context, id, target string) error
 	Stats(ctx context.Context, id, path string) (Stats, error)
+}
+
+// Attacher exposes disks to nodes. Every method can be repeated.
+type Attacher interface {
+	// Attach returns what the node needs to find the disk, which holds no secret.
+	Attach(ctx context.Context, req AttachRequest) (attachment map[string]string, err error)
+	// Detach cuts the node off, or every node if none is named.
+	Detach(ctx context.Context, ref Ref, node string) error
+}
+
+// Grower makes a node use all of a disk that has grown. It returns the disk's size, which is at least size.Min.
+type Grower interface {
+	Grow(ctx context.Context, id, path string, size Size) (int64, error)
+}
+
+// Plugin is all that one process can serve.
+type Plugin struct {
+	Controller Controller
+	Node       Node
+	Inspector  Inspector
+	// Attacher is nil if nodes reach volumes unaided, and Grower if they have nothing to do when one grows.
+	Attacher Attacher
+	Grower   Grower
+	// NodeID is the node's name in an AttachRequest, if that is not its --node-id.
+	NodeID string
+	// MaxVolumes is how many volumes a node can have at once. Zero sets no limit.
+	MaxVolumes int64
+	// Groups says that the node applies Capability.Group, so that Kubernetes need not change the files' owners.
+	Groups bool
+	// Start begins the background work, and Close ends it. Close unmounts nothing.
+	Start, Close func()
 }

@@ -26,6 +26,7 @@ var (
 // Backend is the SMB back end.
 var Backend = share.Backend{
 	Name:   "smb",
+	Groups: true,
 	Keys:   config.Keys{keySource, keyServer, keyShare, keyUsername, keyPassword, keyDomain, keyTickets, keyCacheDir},
 	Tidy:   joinSource,
 	Locate: locate,

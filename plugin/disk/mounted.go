@@ -1,0 +1,129 @@
+package disk
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/pannier-csi/pannier/plugin/config"
+	"github.com/pannier-csi/pannier/plugin/mount"
+	"github.com/pannier-csi/pannier/plugin/share"
+	"github.com/pannier-csi/pannier/plugin/tree"
+	"github.com/pannier-csi/pannier/plugin/volume"
+)
+
+// mounted is a disk's file system, mounted for the length of one call. Only the binds that are made from it last, so
+// the kernel's own count of them decides when the file system is shut down.
+type mounted struct {
+	contents
+	root tree.Dir
+}
+
+// withMounted mounts the file system, or joins the mount that other allocations have. The mount may be writable
+// although that was not asked for.
+func (n *Node) withMounted(d device, c contents, options mount.Options, write bool, do func(mounted) error) error {
+	point, err := os.MkdirTemp(n.binder.Scratch, "")
+	if err != nil {
+		return fmt.Errorf("cannot write to --data-dir: %w", err)
+	}
+	defer func() {
+		_ = unix.Unmount(point, unix.MNT_DETACH)
+		_ = unix.Rmdir(point)
+	}()
+	if err := mountOn(point, d, c.fs, slices.Concat(c.fs.options, options), write); err != nil {
+		return explainMount(d, c.fs, err)
+	}
+	root, err := tree.Open(point)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	return do(mounted{c, root})
+}
+
+func mountOn(point string, d device, fs *fileSystem, options mount.Options, write bool) error {
+	try := func(more ...string) error {
+		return mount.FileSystem(fs.name, d.path, point, slices.Concat(options, more))
+	}
+	// EBUSY says that the file system is mounted the other way.
+	if write {
+		err := try()
+		if errors.Is(err, unix.EBUSY) && try("ro") == nil {
+			err = unix.Mount("", point, "", unix.MS_REMOUNT|unix.MS_NOSUID|unix.MS_NODEV, "")
+		}
+		return err
+	}
+	err := try("ro")
+	switch {
+	case errors.Is(err, unix.EBUSY):
+		return try()
+	case errors.Is(err, unix.EROFS): // its journal is not empty, and the disk takes no writes
+		return try("ro", "norecovery")
+	}
+	return err
+}
+
+func explainMount(d device, fs *fileSystem, err error) error {
+	switch errno, _ := errors.AsType[unix.Errno](err); errno {
+	case 0:
+		return err
+	case unix.EBUSY:
+		return volume.Unreachable.Errorf("another program has claimed the device %s; see `fuser -v %[1]s` and `lsblk`", d.path)
+	case unix.EACCES, unix.EROFS:
+		return volume.Refused.Errorf("the disk (%s) takes no writes, or its file system has stopped after an error; stop its other allocations on this node, or mount it read-only", d.path)
+	case unix.EINVAL:
+		return volume.Invalid.Errorf("the kernel rejects a mount option, or the %s on %s is damaged; check mount_flags and mountOptions, and see `dmesg`", fs.name, d.path)
+	default:
+		return volume.Refused.Errorf("cannot mount the %s on %s: %v; see `dmesg`, and repair it with fsck or xfs_repair", fs.name, d.path, errno)
+	}
+}
+
+func (m mounted) ioctl(call func(fd uintptr) error) error {
+	f, err := m.root.OpenFile(".", unix.O_RDONLY|unix.O_DIRECTORY, 0)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	return call(f.Fd())
+}
+
+// grow makes the file system fill its disk.
+func (m mounted) grow() error {
+	blocks := uint64(m.size) / m.super.blockSize
+	if blocks <= m.super.blocks {
+		return nil
+	}
+	return m.ioctl(func(fd uintptr) error {
+		switch errno := m.fs.grow(fd, m.super, blocks); errno {
+		case 0:
+			return nil
+		case unix.EPERM:
+			return volume.Refused.Errorf("the kernel will not grow the %s; the plugin needs CAP_SYS_RESOURCE, and the file system must be free of errors", m.fs.name)
+		default:
+			return fmt.Errorf("cannot grow the %s: %v; see `dmesg`", m.fs.name, errno)
+		}
+	})
+}
+
+// lostAndFound makes initdb and others take a new volume for one that is in use. e2fsck makes it again if need be.
+const lostAndFound = "lost+found"
+
+// welcome gives a file system that is as mkfs left it to its owner. The mode, by which it knows one, changes last.
+func (m mounted) welcome(values config.Values) error {
+	info, err := m.root.Stat("")
+	if err != nil || info.Mode&0o7777 != 0o755 || info.Nlink > 3 {
+		return err
+	}
+	names, err := m.root.Names()
+	if err != nil || len(names) > 1 || len(names) == 1 && (names[0] != lostAndFound || m.root.Rmdir(lostAndFound) != nil) {
+		return err
+	}
+	owner := config.Values{share.KeyUID.Name: values.Text(share.KeyUID), share.KeyGID.Name: values.Text(share.KeyGID)}
+	if err := share.SetOwner(m.root, owner, -1); err != nil {
+		return err
+	}
+	return share.SetOwner(m.root, values, 0o777)
+}
