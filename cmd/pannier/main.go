@@ -22,11 +22,16 @@ import (
 // version is set by the linker.
 var version string
 
+const doctorName = "doctor"
+
+// errFindings ends `doctor` after it has printed what it found.
+var errFindings = errors.New("something is wrong")
+
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, os.Interrupt)
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
 	root := newRoot()
-	root.SetArgs(withDefaultCommand(os.Args[1:]))
+	root.SetArgs(withDefaultCommand(root, os.Args[1:]))
 	cmd, err := root.ExecuteContextC(ctx)
 	if errors.Is(err, errFindings) {
 		os.Exit(1)
@@ -46,7 +51,8 @@ func newRoot() *cobra.Command {
 		SilenceUsage: true, SilenceErrors: true,
 	}
 	root.SetFlagErrorFunc(explainFlag)
-	root.AddCommand(newServe(), newStatus(), newDoctor(), newTrash(), newRelease(), &cobra.Command{
+	root.AddCommand(systemCommands()...)
+	root.AddCommand(newServe(), &cobra.Command{
 		Use: "version", Short: "Print the version", Args: cobra.NoArgs,
 		Run: func(cmd *cobra.Command, _ []string) { fmt.Fprintln(cmd.OutOrStdout(), "pannier", currentVersion()) },
 	})
@@ -54,11 +60,18 @@ func newRoot() *cobra.Command {
 }
 
 // withDefaultCommand lets a job pass flags alone, as it does to other plugins.
-func withDefaultCommand(args []string) []string {
+func withDefaultCommand(root *cobra.Command, args []string) []string {
 	if len(args) > 0 && strings.HasPrefix(args[0], "-") && !slices.Contains([]string{"-h", "--help", "--version"}, args[0]) {
-		return append([]string{"serve"}, args...)
+		args = append([]string{"serve"}, args...)
 	}
-	return args
+	cmd, _, err := root.Find(args[:min(1, len(args))])
+	switch {
+	case err != nil || cmd.Name() != "serve":
+		return args
+	case slices.ContainsFunc(args, func(arg string) bool { return slices.Contains(otherVersionFlags, arg) }):
+		return []string{"version"}
+	}
+	return withTwoDashes(args, cmd.Flags())
 }
 
 func explainFlag(cmd *cobra.Command, err error) error {

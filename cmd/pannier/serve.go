@@ -4,10 +4,12 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"net"
 	"os"
 	"os/signal"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"time"
@@ -16,9 +18,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/pannier-csi/pannier/plugin/config"
-	"github.com/pannier-csi/pannier/plugin/nomad"
 	"github.com/pannier-csi/pannier/plugin/server"
-	"github.com/pannier-csi/pannier/plugin/share"
 	"github.com/pannier-csi/pannier/plugin/volume"
 	"github.com/pannier-csi/pannier/plugin/web"
 )
@@ -27,14 +27,34 @@ const (
 	modeMonolith   = "monolith"
 	modeController = "controller"
 	modeNode       = "node"
+
+	ownSuffix = ".pannier.csi"
+	// watchEvery is how often the config files are looked at.
+	watchEvery = 2 * time.Second
 )
 
 type serveFlags struct {
 	storeFlags
 	observeFlags
-	mode, endpoint, driverName, pluginID, zone, logLevel string
-	logJSON                                              bool
-	verbosity                                            int
+	systemFlags
+	mode, endpoint, socketMode, driverName, pluginID, logLevel string
+	logJSON                                                    bool
+	// others holds the values of other drivers' flags, and ignored why those that mean nothing are harmless.
+	others  map[string]*[]string
+	ignored map[string]string
+}
+
+// opened is what each operating system makes of the flags.
+type opened struct {
+	volume.Plugin
+	live *config.Live
+	// topology says that volumes may be bound to a node.
+	topology bool
+	zone     string
+	// lacks says what the host lacks. It may be nil.
+	lacks func() error
+	// janitor starts cleaning up leaked mounts, and returns what tells its problem. Either may be nil.
+	janitor func(context.Context) func() string
 }
 
 func newServe() *cobra.Command {
@@ -52,15 +72,16 @@ func newServe() *cobra.Command {
 	flags := cmd.Flags()
 	f.add(flags)
 	f.addObserve(flags)
-	flags.StringVar(&f.mode, "mode", modeMonolith, "monolith, controller or node: the type in the job's csi_plugin block")
+	flags.StringVar(&f.mode, "mode", defaultMode, "monolith, controller or node: the type in the job's csi_plugin block")
 	flags.StringVar(&f.pluginID, "plugin-id", "", "the id in the job's csi_plugin block; needed under raw_exec")
 	flags.StringVar(&f.endpoint, "endpoint", "", "the Unix socket to serve on (default $CSI_ENDPOINT)")
-	flags.StringVar(&f.nodeID, "node-id", "", "this node's lasting name (default the host's name)")
-	flags.StringVar(&f.zone, "zone", "", "this node's zone, for a back end whose stores have zones (default $PANNIER_ZONE)")
+	flags.StringVar(&f.socketMode, "socket-mode", "0600", "the socket's permissions, in octal")
+	flags.StringVar(&f.nodeID, "node-id", "", "this node's lasting name (default $CSI_NODE_ID, or the host's name)")
 	flags.StringVar(&f.driverName, "driver-name", "", "the name that the plugin gives itself (default <backend>.pannier.csi)")
 	flags.StringVar(&f.logLevel, "log-level", "info", "trace, debug, info, warn or error")
 	flags.BoolVar(&f.logJSON, "log-json", false, "write the log as JSON")
-	f.addDialects(flags)
+	f.addSystem(flags)
+	f.addOthers(flags)
 	return cmd
 }
 
@@ -68,15 +89,15 @@ var driverName = regexp.MustCompile(`^[a-zA-Z0-9]([a-zA-Z0-9.-]{0,61}[a-zA-Z0-9]
 
 // check fills in the defaults, and returns the socket's path.
 func (f *serveFlags) check() (string, error) {
-	if err := f.chooseBackend(f.driverName); err != nil {
+	if err := f.translate(); err != nil {
 		return "", err
 	}
-	if f.verbosity >= klogDebug && !f.flags.Changed("log-level") {
-		f.logLevel = "debug"
-	}
-	f.mode, f.backend = strings.ToLower(f.mode), strings.ToLower(f.backend)
-	f.nodeID, f.driverName = cmp.Or(f.nodeID, hostName()), cmp.Or(f.driverName, f.backend+".pannier.csi")
+	f.mode = strings.ToLower(f.mode)
+	f.controls = f.mode != modeNode
+	f.nodeID, f.driverName = cmp.Or(f.nodeID, os.Getenv("CSI_NODE_ID"), hostName()), cmp.Or(f.driverName, f.backend+ownSuffix)
 	switch modes := []string{modeMonolith, modeController, modeNode}; {
+	case !slices.Contains(backendNames(), f.backend):
+		return "", fmt.Errorf("--backend %q is not known; %s", f.backend, config.Suggest(f.backend, backendNames()))
 	case !slices.Contains(modes, f.mode):
 		return "", fmt.Errorf("--mode %q is not known; %s", f.mode, config.Suggest(f.mode, modes))
 	case hclog.LevelFromString(f.logLevel) == hclog.NoLevel:
@@ -86,7 +107,7 @@ func (f *serveFlags) check() (string, error) {
 	case !driverName.MatchString(f.driverName):
 		return "", fmt.Errorf("--driver-name %q is not allowed; use up to 63 letters, digits, dots and dashes", f.driverName)
 	}
-	return server.SocketPath(cmp.Or(f.endpoint, os.Getenv("CSI_ENDPOINT")))
+	return server.SocketPath(cmp.Or(f.endpoint, os.Getenv("CSI_ENDPOINT"), otherEndpoints[f.driverName]))
 }
 
 // instance tells apart the plugins that share a data folder. Nomad gives each type and ID other paths.
@@ -103,6 +124,18 @@ func hostName() string {
 	return name
 }
 
+func (f *serveFlags) listen(socket string) (net.Listener, error) {
+	mode, err := strconv.ParseUint(f.socketMode, 8, 9)
+	if err != nil {
+		return nil, fmt.Errorf("--socket-mode %q is not an octal mode; write one such as 0660", f.socketMode)
+	}
+	listener, err := server.Listen(socket)
+	if err == nil && f.flags.Changed("socket-mode") {
+		err = os.Chmod(socket, os.FileMode(mode))
+	}
+	return listener, err
+}
+
 func serve(ctx context.Context, f *serveFlags) error {
 	hangups := make(chan os.Signal, 1)
 	signal.Notify(hangups, syscall.SIGHUP)
@@ -111,39 +144,21 @@ func serve(ctx context.Context, f *serveFlags) error {
 		return err
 	}
 	// Nomad waits 10 s more if the socket is not there at its first look.
-	listener, err := server.Listen(socket)
+	listener, err := f.listen(socket)
 	if err != nil {
 		return err
 	}
 	defer listener.Close()
-	syscall.Umask(0) // every mode is given in full, which saves a round trip for each new volume
 	log := hclog.New(&hclog.LoggerOptions{Name: "pannier", Level: hclog.LevelFromString(f.logLevel), JSONFormat: f.logJSON})
-	task, err := nomad.NewTask(socket, f.mode, f.pluginID)
+	o, err := f.open(socket, log)
 	if err != nil {
 		return err
 	}
-	b, live, err := f.load()
-	if err != nil {
-		return err
-	}
+	plugin, live := o.Plugin, o.live
 	f.setLogLevel(log, live)
-	if slices.Contains(b.Keys, share.KeyZone) {
-		f.zone = cmp.Or(f.zone, os.Getenv("PANNIER_ZONE"))
-	} else if f.zone != "" {
-		return fmt.Errorf("--zone means nothing to the %s back end; remove it", b.Name)
-	}
-	if err := f.settleDataDir(b.Backend, task); err != nil {
-		return err
-	}
-	plugin, err := b.Open(share.Options{
-		Backend: b.Backend, Config: live, NodeID: f.nodeID, StateDir: f.stateDir(b.Backend, f.instance()), Orchestrator: task, Log: log,
-		Zone: f.zone, ControllerOnly: f.mode == modeController, NodeOnly: f.mode == modeNode,
-	})
-	if err != nil {
-		return err
-	}
+	f.logIgnored(log)
 	opts := server.Options{
-		Plugin: plugin, Name: f.driverName, Version: currentVersion(), NodeID: f.nodeID, Topology: b.NodeLocal, Zone: f.zone, Log: log,
+		Plugin: plugin, Name: f.driverName, Version: currentVersion(), NodeID: f.nodeID, Topology: o.topology, Zone: o.zone, Log: log,
 		Timeout: func() time.Duration { return live.Current().Duration(config.CallTimeout) },
 	}
 	if f.mode == modeNode {
@@ -159,15 +174,21 @@ func serve(ctx context.Context, f *serveFlags) error {
 	grpcServer := server.New(opts)
 	plugin.Start()
 	defer plugin.Close()
-	stop, err := observe(ctx, f, calls, task, plugin, live, log)
+	stop, err := observe(ctx, f, calls, o, log)
 	if err != nil {
 		return err
 	}
 	defer stop()
 	failed := make(chan error, 1)
 	go func() { failed <- grpcServer.Serve(listener) }()
-	log.Info("serving", "version", currentVersion(), "backend", b.Name, "mode", f.mode, "node", f.nodeID, "socket", socket, "data_dir", f.dataDir)
-	warnOfLacks(b.Backend, log)
+	log.Info("serving", "version", currentVersion(), "backend", f.backend, "mode", f.mode, "node", f.nodeID, "socket", socket, "data_dir", f.dataDir)
+	warnOfLacks(o.lacks, log)
+	go live.Watch(ctx, watchEvery, func() {
+		select {
+		case hangups <- syscall.SIGHUP:
+		default: // a reload is due already
+		}
+	})
 	for {
 		select {
 		case err := <-failed:
@@ -192,11 +213,11 @@ func (f *serveFlags) setLogLevel(log hclog.Logger, live *config.Live) {
 	log.SetLevel(level)
 }
 
-func warnOfLacks(b share.Backend, log hclog.Logger) {
-	if b.Lacks == nil {
+func warnOfLacks(lacks func() error, log hclog.Logger) {
+	if lacks == nil {
 		return
 	}
-	if err := b.Lacks(); err != nil {
+	if err := lacks(); err != nil {
 		log.Warn("mounts may fail on this host", "reason", err)
 	}
 }

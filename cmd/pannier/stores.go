@@ -2,81 +2,117 @@ package main
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
+	"maps"
+	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
-	"github.com/hashicorp/go-hclog"
 	"github.com/spf13/pflag"
 
-	"github.com/pannier-csi/pannier/plugin/backend"
 	"github.com/pannier-csi/pannier/plugin/config"
-	"github.com/pannier-csi/pannier/plugin/nomad"
-	"github.com/pannier-csi/pannier/plugin/share"
 )
 
 // storeFlags say where the stores are, for the plugin and for the commands that work on them directly.
 type storeFlags struct {
-	backend, configPath, secretsPath, dataDir string
+	backend, configPath, secretsPath, democraticPath, dataDir string
 	// nodeID picks this node's part of a dialect's config.
 	nodeID string
-	flags  *pflag.FlagSet
+	// controls says that this process makes volumes.
+	controls bool
+	// defaults holds the keys that flags set for every store.
+	defaults map[string]string
+	flags    *pflag.FlagSet
 }
 
 func (f *storeFlags) add(flags *pflag.FlagSet) {
-	flags.StringVar(&f.backend, "backend", backend.All[0].Name, "the kind of storage: "+strings.Join(backend.Names(), ", "))
+	f.flags = flags
+	flags.StringVar(&f.backend, "backend", backendNames()[0], "the kind of storage: "+strings.Join(backendNames(), ", "))
 	flags.StringVar(&f.configPath, "config-path", "", "the YAML file that declares stores")
 	flags.StringVar(&f.secretsPath, "secrets-path", "", "the YAML file with the stores' credentials")
-	flags.StringVar(&f.dataDir, "data-dir", "/var/lib/pannier", "the plugin's own folder, which also holds the default local store")
-	f.addDialectFiles(flags)
+	flags.StringVar(&f.democraticPath, config.DemocraticFlag, "", "nfs, smb, iscsi: democratic-csi's config file")
+	flags.StringVar(&f.dataDir, "data-dir", defaultDataDir, "the plugin's own folder, which also holds the default local store")
+	for _, backend := range backendNames() {
+		for _, flag := range dialectOf(backend).AllFlags() {
+			flags.String(flag.Name, "", backend+": "+flag.Help)
+		}
+	}
 }
 
-// load finds the back end and reads its files.
-func (f *storeFlags) load() (backend.Backend, *config.Live, error) {
-	if err := f.chooseBackend(""); err != nil {
-		return backend.Backend{}, nil, err
+// chooseBackend takes the back end from --backend, or else from the driver's name, or else from a flag that only one
+// has. clues holds the back ends that take each of the further flags that were given.
+func (f *storeFlags) chooseBackend(named string, clues map[string][]string) error {
+	clues = maps.Collect(maps.All(clues))
+	for _, backend := range backendNames() {
+		for flag := range f.dialectValues(backend) {
+			clues[flag] = []string{backend}
+		}
 	}
-	b, err := backend.Find(f.backend)
-	if err != nil {
-		return b, nil, err
+	flags := slices.Sorted(maps.Keys(clues))
+	if i := slices.IndexFunc(flags, func(flag string) bool { return len(clues[flag]) == 1 }); i >= 0 {
+		named = cmp.Or(named, clues[flags[i]][0])
 	}
-	f.findConfig(b.Dialect)
-	if f.dataDir == "" {
-		return b, nil, errors.New("--data-dir is empty; name a folder, or leave the flag out")
+	f.backend = strings.ToLower(f.backend)
+	if !f.flags.Changed("backend") {
+		if named == "" {
+			return nil
+		}
+		if err := f.flags.Set("backend", named); err != nil {
+			return err
+		}
 	}
-	if f.dataDir, err = filepath.Abs(f.dataDir); err != nil {
-		return b, nil, fmt.Errorf("--data-dir: %w", err)
+	for _, flag := range flags {
+		if !slices.Contains(clues[flag], f.backend) {
+			return fmt.Errorf("--%s belongs to the %s back end, not to %s; remove it, or change --backend", flag, strings.Join(clues[flag], " or "), f.backend)
+		}
 	}
-	live, err := config.Load(config.Source{
-		ConfigPath: f.configPath, SecretsPath: f.secretsPath, Keys: b.AllKeys(),
-		Dialect: b.Dialect, NodeID: cmp.Or(f.nodeID, hostName()), Paths: f.dialectPaths(),
-		Complete: func(c *config.Config) error { return b.Complete(c, f.dataDir) },
+	return nil
+}
+
+// dialectValues returns the back end's own flags that were given.
+func (f *storeFlags) dialectValues(backend string) map[string]string {
+	values := map[string]string{}
+	for _, flag := range dialectOf(backend).AllFlags() {
+		if value := f.flags.Lookup(flag.Name).Value.String(); value != "" {
+			values[flag.Name] = value
+		}
+	}
+	return values
+}
+
+// loadConfig reads the files of the chosen back end.
+func (f *storeFlags) loadConfig(keys config.Keys, complete func(*config.Config) error) (*config.Live, error) {
+	dialect := dialectOf(f.backend)
+	if dialect != nil && f.configPath == "" {
+		if _, err := os.Stat(dialect.ConfigPath); err == nil {
+			f.configPath = dialect.ConfigPath
+		}
+	}
+	return config.Load(config.Source{
+		ConfigPath: f.configPath, SecretsPath: f.secretsPath, Keys: keys, Complete: complete,
+		Dialect: dialect, NodeID: cmp.Or(f.nodeID, hostName()), Flags: f.dialectValues(f.backend), Defaults: f.defaults,
+		Democratic: config.Democratic{Path: f.democraticPath, Backend: f.backend, Controls: f.controls},
 	})
-	return b, live, err
 }
 
-// stateDir is the folder of one of the plugins that share a data folder.
-func (f *storeFlags) stateDir(b share.Backend, instance string) string {
-	return filepath.Join(f.dataDir, "run", b.Name+"."+instance)
-}
-
-// commandDriver returns a driver for a command that runs once, beside any plugin. The caller unmounts it.
-func (f *storeFlags) commandDriver() (*share.Driver, error) {
-	b, live, err := f.load()
-	if err != nil {
-		return nil, err
+// words spells the flags out again, for a command that will run in another folder.
+func (f *storeFlags) words() []string {
+	words := []string{"--backend=" + f.backend}
+	add := func(flag, value string, isPath bool) {
+		if path, err := filepath.Abs(value); value != "" && isPath && err == nil {
+			value = path
+		}
+		if value != "" {
+			words = append(words, "--"+flag+"="+value)
+		}
 	}
-	if b.Locate == nil {
-		return nil, fmt.Errorf("the %s back end has no store for this command to work on; see docs/%[1]s.md", b.Name)
+	for _, flag := range [][2]string{{"data-dir", f.dataDir}, {"config-path", f.configPath}, {"secrets-path", f.secretsPath}, {config.DemocraticFlag, f.democraticPath}} {
+		add(flag[0], flag[1], true)
 	}
-	task, _ := nomad.NewTask("", "", "") // fails only on Nomad's socket
-	return share.New(share.Options{
-		Backend: b.Backend, Config: live, NodeID: hostName(), StateDir: f.stateDir(b.Backend, "command"), Orchestrator: task, Log: hclog.NewNullLogger(),
-	})
-}
-
-// knownStores lists the inline stores that this host's plugins have used.
-func (f *storeFlags) knownStores(b share.Backend) []string {
-	return share.KnownStores(f.stateDir(b, ""))
+	given := f.dialectValues(f.backend)
+	for _, flag := range dialectOf(f.backend).AllFlags() {
+		add(flag.Name, given[flag.Name], flag.Key == nil)
+	}
+	return words
 }

@@ -89,10 +89,10 @@ func (c *Config) StoreNames() []string { return slices.Sorted(maps.Keys(c.Stores
 type Source struct {
 	ConfigPath, SecretsPath string // each may be empty
 	Keys                    Keys
-	// Dialect may be nil. It is given NodeID, and Paths for its further files.
+	// Dialect may be nil. It is given NodeID, and the values of its Flags.
 	Dialect *Dialect
 	NodeID  string
-	Paths   map[string]string
+	Flags   map[string]string
 	// Defaults holds the texts of keys that flags gave for every store.
 	Defaults map[string]string
 	// Democratic is democratic-csi's config file, if there is one.
@@ -152,10 +152,9 @@ func (l *Live) swap() error {
 	for name, values := range settings.stores {
 		next.Stores[name] = Store{Values: values, Secrets: Hide(secrets.stores[name])}
 	}
-	if dialect := l.source.Dialect; dialect != nil {
-		if err := dialect.Read(next, Foreign{l.source.NodeID, l.source.ConfigPath, settings.sections, l.source.Paths, l.Current()}); err != nil {
-			return err
-		}
+	foreign := Foreign{l.source.NodeID, l.source.ConfigPath, settings.sections, l.source.paths(), l.Current()}
+	if err := l.source.Dialect.read(next, l.source.Flags, foreign); err != nil {
+		return err
 	}
 	if err := l.source.addDefaults(next); err != nil {
 		return err
@@ -175,6 +174,17 @@ func (l *Live) swap() error {
 	l.filled = map[string]bool{"config": len(settings.stores)+len(settings.sections) > 0, "secrets": len(secrets.stores) > 0}
 	l.current.Store(next)
 	return nil
+}
+
+// paths returns the further files that were named, by their flags.
+func (s Source) paths() map[string]string {
+	paths := map[string]string{}
+	for _, flag := range s.Dialect.AllFlags() {
+		if flag.Key == nil && s.Flags[flag.Name] != "" {
+			paths[flag.Name] = s.Flags[flag.Name]
+		}
+	}
+	return paths
 }
 
 func (s Source) addDefaults(c *Config) error {

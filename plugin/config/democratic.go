@@ -11,6 +11,9 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
+// DemocraticFlag names the file of a Democratic.
+const DemocraticFlag = "driver-config-file"
+
 // Democratic is democratic-csi's config file. Most of it says how to reach a storage appliance's API, which a node
 // never does, so it is searched for the few settings that matter and not checked as a whole.
 type Democratic struct {
@@ -22,8 +25,7 @@ type Democratic struct {
 var passwordOption = regexp.MustCompile(`(?i)(^|,)\s*pass(word2?)?\s*=`)
 
 func (d Democratic) read(c *Config, keys Keys) error {
-	const flag = "driver-config-file"
-	return Foreign{Paths: map[string]string{flag: d.Path}}.ReadSecretYAML(flag, func(root *yaml.Node) error {
+	return Foreign{Paths: map[string]string{DemocraticFlag: d.Path}}.ReadSecretYAML(DemocraticFlag, func(root *yaml.Node) error {
 		driver, driverErr := textAt(root, "driver")
 		flags, err := textAt(root, "node", "mount", "mount_flags")
 		if err = cmp.Or(driverErr, err); err != nil {

@@ -2,31 +2,28 @@ package config
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
 )
 
-// Dialect is the command line and the files of another plugin, so that a job written for it runs unchanged.
+// Dialect is the files of another plugin, and those of its flags that are the back end's own too.
 type Dialect struct {
-	// DriverNames choose the back end when --backend is not given, as does any of the dialect's own flags.
-	DriverNames []string
-	// Aliases maps its flags to ours.
-	Aliases map[string]string
-	// Ignored and IgnoredSwitches are its flags that mean nothing here, with a value and without.
-	Ignored, IgnoredSwitches []string
 	// ConfigPath is read if it exists and --config-path is not given.
 	ConfigPath string
 	// Sections are its keys at the top of the config file, where they may stand beside ours.
 	Sections []string
-	Files    []File
-	// Read adds what the sections and the files say to c, before its stores are checked.
+	// Any of Flags chooses the back end when --backend is not given.
+	Flags []Flag
+	// Read adds what the sections and the files say to c, before its stores are checked. It may be nil.
 	Read func(c *Config, in Foreign) error
 }
 
-// File is a further file, which a flag names.
-type File struct{ Flag, Help string }
+// Flag names a further file or, if it has a Key, sets that key of the store "default" whatever the config says.
+type Flag struct {
+	Name, Help string
+	Key        *Key
+}
 
 // Foreign is what a dialect reads.
 type Foreign struct {
@@ -40,16 +37,32 @@ type Foreign struct {
 	Previous *Config
 }
 
-// Flags lists the flags that only this dialect has.
-func (d *Dialect) Flags() []string {
-	flags := slices.Concat(d.Ignored, d.IgnoredSwitches)
-	for alias := range d.Aliases {
-		flags = append(flags, alias)
+// AllFlags is Flags for a dialect that may be nil.
+func (d *Dialect) AllFlags() []Flag {
+	if d == nil {
+		return nil
 	}
-	for _, file := range d.Files {
-		flags = append(flags, file.Flag)
+	return d.Flags
+}
+
+// read adds all that the dialect's flags and files say.
+func (d *Dialect) read(c *Config, given map[string]string, in Foreign) error {
+	values := Values{}
+	for _, flag := range d.AllFlags() {
+		if flag.Key == nil {
+			continue
+		}
+		if err := (Keys{flag.Key}).set(values, InStore, flag.Key.Name, given[flag.Name]); err != nil {
+			return fmt.Errorf("--%s: %w", flag.Name, err)
+		}
 	}
-	return flags
+	if store := c.Stores["default"]; len(values) > 0 {
+		c.Stores["default"] = Store{Values: values.Over(store.Values), Secrets: store.Secrets}
+	}
+	if d == nil || d.Read == nil {
+		return nil
+	}
+	return d.Read(c, in)
 }
 
 func (d *Dialect) sectionKeys() Keys {

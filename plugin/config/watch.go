@@ -13,7 +13,7 @@ type stamps map[string]os.FileInfo
 
 func (s Source) stamps() stamps {
 	found := stamps{}
-	for _, path := range slices.AppendSeq([]string{s.ConfigPath, s.SecretsPath, s.Democratic.Path}, maps.Values(s.Paths)) {
+	for _, path := range slices.AppendSeq([]string{s.ConfigPath, s.SecretsPath, s.Democratic.Path}, maps.Values(s.paths())) {
 		if path != "" {
 			found[path], _ = os.Stat(path) // a reload says what is wrong with it
 		}

@@ -32,7 +32,7 @@ func (f files) load(t *testing.T) (*config.Config, error) {
 		require.NoError(t, os.WriteFile(paths[flag], []byte(f[flag]), 0o600))
 	}
 	live, err := config.Load(config.Source{
-		ConfigPath: paths[flagConfig], SecretsPath: paths[flagSecrets], Keys: Backend.AllKeys(), Dialect: dialect, NodeID: "node-0", Paths: paths,
+		ConfigPath: paths[flagConfig], SecretsPath: paths[flagSecrets], Keys: Backend.AllKeys(), Dialect: dialect, NodeID: "node-0", Flags: paths,
 		Complete: func(c *config.Config) error { return Backend.Complete(c, dir) },
 	})
 	if err != nil {

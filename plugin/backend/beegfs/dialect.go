@@ -34,15 +34,11 @@ const (
 )
 
 var dialect = &config.Dialect{
-	DriverNames: []string{"beegfs.csi.netapp.com"},
-	// That data folder is where Nomad keeps the socket, and Nomad empties it, through any mount, when the plugin
-	// stops. Holds do the work of the timeout.
-	Ignored:  []string{"cs-data-dir", "node-unstage-timeout"},
 	Sections: []string{sectionConfig, sectionFileSystems, sectionNodes},
-	Files: []config.File{
-		{Flag: flagConnAuth, Help: "the YAML list of each file system's connAuth secret"},
-		{Flag: flagTLSCerts, Help: "the YAML list of each file system's TLS certificate, for stripe patterns on 8.x"},
-		{Flag: flagTemplate, Help: "the client conf to start from (default the host's " + usualTemplate + ", if it has one)"},
+	Flags: []config.Flag{
+		{Name: flagConnAuth, Help: "the YAML list of each file system's connAuth secret"},
+		{Name: flagTLSCerts, Help: "the YAML list of each file system's TLS certificate, for stripe patterns on 8.x"},
+		{Name: flagTemplate, Help: "the client conf to start from (default the host's " + usualTemplate + ", if it has one)"},
 	},
 	Read: readServers,
 }

@@ -19,12 +19,10 @@ const (
 	debugSection = "debug"
 )
 
-// dialect is the command line and the config file of DDN's driver.
+// dialect is the config file of DDN's driver.
 var dialect = &config.Dialect{
-	DriverNames: []string{"exa.csi.ddn.com"},
-	Aliases:     map[string]string{"nodeid": "node-id", "role": "mode"},
-	ConfigPath:  "/config/exascaler-csi-file-driver-config.yaml",
-	Sections:    []string{mapSection, debugSection},
+	ConfigPath: "/config/exascaler-csi-file-driver-config.yaml",
+	Sections:   []string{mapSection, debugSection},
 	Read: func(c *config.Config, in config.Foreign) error {
 		if err := readSections(c, in.Sections); err != nil {
 			return fmt.Errorf("config file %s: %w", in.ConfigPath, err)

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -11,11 +10,6 @@ import (
 	"github.com/pannier-csi/pannier/plugin/doctor"
 	"github.com/pannier-csi/pannier/plugin/status"
 )
-
-const doctorName = "doctor"
-
-// errFindings ends `doctor` after it has printed what it found.
-var errFindings = errors.New("something is wrong")
 
 func newDoctor() *cobra.Command {
 	var f clusterFlags
@@ -30,7 +24,7 @@ func newDoctor() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if err := stores.chooseBackend(""); err != nil {
+			if err := stores.chooseBackend("", nil); err != nil {
 				return err
 			}
 			b, err := backend.Find(stores.backend)

@@ -1,20 +1,22 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/pannier-csi/pannier/plugin/mount"
 	"github.com/pannier-csi/pannier/plugin/nomad"
 	"github.com/pannier-csi/pannier/plugin/share"
 )
 
-// settleDataDir makes sure that the record of holds and the cached mounts outlive the plugin. A job that was written
-// for another plugin gives its container no data folder, so there they go into Nomad's staging folder.
-func (f *storeFlags) settleDataDir(b share.Backend, task *nomad.Task) error {
-	if !f.flags.Changed("data-dir") && !b.NodeLocal && task.Contained() && !fromHost(f.dataDir) {
-		if base := nomad.StagingBase(); base != "" {
+// settleDataDir makes sure that the record of holds and the cached mounts outlive the plugin. A job or a pod that was
+// written for another plugin gives its container no data folder, so there they go into one that it does have.
+func (f *storeFlags) settleDataDir(b share.Backend, task *nomad.Task, socket string) error {
+	if !f.flags.Changed("data-dir") && !b.NodeLocal && (!b.Disks || !f.controls) && task.Contained() && !fromHost(f.dataDir) {
+		if base := cmp.Or(nomad.StagingBase(), podSocketDir(task, socket)); base != "" {
 			f.dataDir = filepath.Join(base, "pannier")
 			return nil
 		}
@@ -26,6 +28,19 @@ func (f *storeFlags) settleDataDir(b share.Backend, task *nomad.Task) error {
 		return fmt.Errorf("--data-dir %s is in the container's own file system, so a restart would lose track of mounted volumes; mount a host folder there", f.dataDir)
 	}
 	return nil
+}
+
+// podSocketDir returns the socket's folder if that is a volume of a pod, or nothing. Kubelet empties an emptyDir through
+// any mount that it sees there, so one that passes mounts to the host will not do.
+func podSocketDir(task *nomad.Task, socket string) string {
+	dir := filepath.Dir(socket)
+	if task.AllocID != "" || !fromHost(dir) {
+		return ""
+	}
+	if under, err := mount.Describe(dir); err != nil || strings.Contains(under.Root, "kubernetes.io~empty-dir") && strings.Contains(under.Optional, "shared:") {
+		return ""
+	}
+	return dir
 }
 
 func onOverlay(dir string) bool {
