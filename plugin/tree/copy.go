@@ -68,6 +68,7 @@ func Copy(ctx context.Context, src, dst Dir, opts CopyOptions) error {
 	if c.remote {
 		w.workers = remoteWorkers
 	}
+	defer widen()()
 	return w.run(ctx, root)
 }
 
