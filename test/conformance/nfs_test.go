@@ -19,7 +19,10 @@ type (
 
 func TestNFS3(t *testing.T) { testNFS(t, "3") }
 
-func TestNFS42(t *testing.T) { testNFS(t, "4.2") }
+func TestNFS42(t *testing.T) {
+	runAlone(t, nfs("4.2"), underConsul{})
+	testNFS(t, "4.2")
+}
 
 func testNFS(t *testing.T, version string) {
 	runAlone(t, nfs(version), stalledStore{})

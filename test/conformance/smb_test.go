@@ -25,7 +25,7 @@ type (
 )
 
 func TestSMB(t *testing.T) {
-	runAlone(t, smb(), stalledStore{})
+	runAlone(t, smb(), stalledStore{}, underConsul{})
 	run(t, smb(), everyStore{}, sharedStore{}, unlimited{}, fileServer{}, smbServer{})
 }
 
