@@ -4,12 +4,7 @@ package server
 import (
 	"context"
 	"errors"
-	"fmt"
-	"io/fs"
-	"net"
-	"os"
 	"path"
-	"path/filepath"
 	"runtime/debug"
 	"strings"
 	"time"
@@ -29,8 +24,6 @@ const (
 	MaxRequest = 1 << 20
 	// MaxCalls is how many calls may be in flight. Probes and unmounts are always let in.
 	MaxCalls = 4096
-	// maxSocketPath is the kernel's limit.
-	maxSocketPath = 107
 )
 
 // Options configures a server.
@@ -45,42 +38,6 @@ type Options struct {
 	Timeout func() time.Duration
 	Observe func(method, code string, took time.Duration) // may be nil
 	Log     hclog.Logger
-}
-
-// SocketPath reads an endpoint in any of its usual spellings.
-func SocketPath(endpoint string) (string, error) {
-	endpoint = strings.TrimSpace(endpoint)
-	socket := endpoint
-	switch scheme, rest, found := strings.Cut(endpoint, ":"); {
-	case endpoint == "":
-		return "", errors.New("--endpoint is missing and CSI_ENDPOINT is not set; give a socket such as unix:///run/pannier.sock, or add a csi_plugin block to the task")
-	case found && strings.EqualFold(scheme, "unix"):
-		socket = path.Clean("/" + rest)
-	case found && !strings.Contains(scheme, "/"):
-		return "", fmt.Errorf("--endpoint %q is not a Unix socket; write it as unix:///path/csi.sock", endpoint)
-	}
-	socket, err := filepath.Abs(socket)
-	if len(socket) > maxSocketPath {
-		return "", fmt.Errorf("--endpoint: the socket's path has %d bytes and the limit is %d; shorten it (under Nomad, keep data_dir to 42 bytes)", len(socket), maxSocketPath)
-	}
-	return socket, err
-}
-
-// Listen opens the socket, in place of one that an earlier process left.
-func Listen(socket string) (net.Listener, error) {
-	if info, err := os.Lstat(socket); err == nil && (info.Mode().Type() == fs.ModeSocket || info.Mode().IsRegular() && info.Size() == 0) {
-		_ = os.Remove(socket)
-	} else if err == nil {
-		return nil, fmt.Errorf("--endpoint: %s exists and is not a socket; remove it, or name another path", socket)
-	}
-	_ = os.MkdirAll(filepath.Dir(socket), 0o700) // listening reports what is wrong
-	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: socket})
-	if err != nil {
-		return nil, fmt.Errorf("--endpoint: %w; name a path in a folder that can be written", err)
-	}
-	// A successor may have put its own socket there by the time this process has drained.
-	listener.SetUnlinkOnClose(false)
-	return listener, os.Chmod(socket, 0o600)
 }
 
 // New returns a gRPC server with the services that opts has.

@@ -47,21 +47,6 @@ type Backend struct {
 	SnapshotKeys config.Keys
 }
 
-// Settings is all that is known about how to reach a store.
-type Settings struct {
-	config.Values
-	// Configured and Given are mount options, from the config file and from the volume.
-	Configured, Given mount.Options
-	// Secrets are either the volume's or the store's, never a mixture.
-	Secrets config.Secrets
-	// StoreSecrets says that they are the store's, which the volume's options must not send elsewhere.
-	StoreSecrets bool
-	// Config is the whole config, for what it says of servers.
-	Config *config.Config
-	// ControllerOnly says that this plugin mounts nothing for tasks.
-	ControllerOnly bool
-}
-
 // Location is where a store is.
 type Location struct {
 	// Address names it in messages.

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/pannier-csi/pannier/plugin/config"
+	"github.com/pannier-csi/pannier/plugin/layout"
 	"github.com/pannier-csi/pannier/plugin/tree"
 	"github.com/pannier-csi/pannier/plugin/volume"
 )
@@ -24,11 +25,11 @@ type build struct {
 }
 
 func (st *store) begin(snapshot bool, m meta) (*build, error) {
-	id := volume.ID{Snapshot: snapshot, Key: volume.Key(m.Name), Generation: volume.Token(), StoreID: st.id, Store: st.ref}
+	id := volume.ID{Snapshot: snapshot, Key: volume.Key(m.Name), Generation: volume.Token(), StoreID: st.id, Store: st.Ref}
 	if m.ID, m.Created = id.String(), time.Now().UTC(); len(m.ID) > volume.MaxID {
 		return nil, volume.Invalid.Errorf("the address is too long for a volume's ID; declare it as a named store")
 	}
-	work, err := st.folder(workDir)
+	work, err := st.folder(layout.WorkDir)
 	if err != nil {
 		return nil, err
 	}
@@ -45,7 +46,7 @@ func (st *store) begin(snapshot bool, m meta) (*build, error) {
 		work.Close()
 		return nil, err
 	}
-	if err = b.dir.Mkdir(holdsDir, 0o700); err == nil {
+	if err = b.dir.Mkdir(layout.HoldsDir, 0o700); err == nil {
 		err = b.pickProject()
 	}
 	if err == nil {
@@ -53,7 +54,7 @@ func (st *store) begin(snapshot bool, m meta) (*build, error) {
 		if st.Remote != nil {
 			how = onClose
 		}
-		err = writeRecord(b.dir, metaFile, b.meta, how)
+		err = writeRecord(b.dir, layout.MetaFile, b.meta, how)
 	}
 	if err == nil {
 		err = b.checkEnforced()
@@ -67,7 +68,7 @@ func (st *store) begin(snapshot bool, m meta) (*build, error) {
 
 // keyMode is the mode of a name's folder, which is what keeps the store's other users out of a volume.
 func (st *store) keyMode(id volume.ID) uint32 {
-	if st.settings.Bool(keyBrowsable) && !id.Snapshot {
+	if st.Settings.Bool(layout.KeyBrowsable) && !id.Snapshot {
 		return 0o755
 	}
 	return 0o700
@@ -97,7 +98,7 @@ func (b *build) pickProject() (err error) {
 
 // unlessOptional refuses a volume whose size will not be enforced, if it asks for that.
 func (b *build) unlessOptional(reason string) error {
-	if b.values().Bool(keyEnforceSize) {
+	if b.Values().Bool(layout.KeyEnforceSize) {
 		return volume.Refused.Errorf(`key "enforceSize": the size cannot be enforced: %s, or remove enforceSize`, reason)
 	}
 	return nil
@@ -123,7 +124,7 @@ func (b *build) makeData() error {
 	if b.Parameters.Has(KeySubDir) {
 		return nil // setOwner makes it, since only a new one is given the default mode
 	}
-	if err := b.dir.Mkdir(dataDir, 0o777); err != nil || b.Project == 0 {
+	if err := b.dir.Mkdir(layout.DataDir, 0o777); err != nil || b.Project == 0 {
 		return err
 	}
 	data, err := b.data()
@@ -151,9 +152,9 @@ func (b *build) setOwner(ctx context.Context, fallback int) error {
 	if b.st.d.Backend.Disks {
 		return b.resizeImage(b.Capacity) // the owner is that of the file system in it
 	}
-	values, settings := b.values(), b.st.settings.Values
+	values, settings := b.Values(), b.st.Settings.Values
 	if b.Parameters.Has(KeySubDir) {
-		prepare := func(dir tree.Dir) error { return b.prepare(ctx, dir, b.st.settings.Values) }
+		prepare := func(dir tree.Dir) error { return b.prepare(ctx, dir, b.st.Settings.Values) }
 		if err := b.st.makeSubDir(b.Parameters.Text(KeySubDir), values, prepare); err != nil {
 			return err
 		}
@@ -208,7 +209,7 @@ func SetOwner(dir tree.Dir, values config.Values, mode int) error {
 
 // commit puts the entry in place. If another of that name got there first, it returns that one.
 func (b *build) commit() (winner *entry, err error) {
-	shelf, err := b.st.folder(shelfOf(b.id.Snapshot))
+	shelf, err := b.st.folder(layout.Shelf(b.id.Snapshot))
 	if err != nil {
 		return nil, err
 	}

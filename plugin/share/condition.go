@@ -10,13 +10,13 @@ import (
 // renewed returns the way to the same store under the config that is now in force.
 func (d *Driver) renewed(s *site) *site {
 	current := d.Config.Current()
-	if s.settings.Config == current {
+	if s.Settings.Config == current {
 		return s
 	}
 	fresh := *s
-	fresh.settings.Config = current
+	fresh.Settings.Config = current
 	var err error
-	if fresh.Location, err = d.Backend.Locate(fresh.settings); err != nil {
+	if fresh.Location, err = d.Backend.Locate(fresh.Settings); err != nil {
 		return s
 	}
 	return &fresh

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/pannier-csi/pannier/plugin/config"
+	"github.com/pannier-csi/pannier/plugin/layout"
 	"github.com/pannier-csi/pannier/plugin/volume"
 )
 
@@ -32,7 +33,7 @@ func (d *Driver) Get(ctx context.Context, ref volume.Ref) (volume.Volume, error)
 
 // Validate fails unless the volume exists and can be used as asked. Nomad calls it for `volume register`.
 func (d *Driver) Validate(ctx context.Context, ref volume.Ref, parameters map[string]string, capabilities []volume.Capability) error {
-	asked, err := d.read(config.InParameters, parameters)
+	asked, err := d.finder.Read(config.InParameters, parameters)
 	if err != nil {
 		return err
 	}
@@ -40,10 +41,10 @@ func (d *Driver) Validate(ctx context.Context, ref volume.Ref, parameters map[st
 		return d.errBlock()
 	}
 	s, err := d.subject(ref, capabilities[0].Flags)
-	if !s.ours {
+	if !s.Ours {
 		// Mounts never see parameters, so a folder that is named only there would pass here and fail, or differ, later.
-		for _, key := range append(config.Keys{KeyStore, KeySubDir}, d.address...) {
-			if asked.Has(key) && !s.context.Has(key) {
+		for _, key := range append(config.Keys{KeyStore, KeySubDir}, d.finder.Address...) {
+			if asked.Has(key) && !s.Keys.Has(key) {
 				return volume.Invalid.Errorf("key %q is in `parameters`, which only `nomad volume create` uses; for `nomad volume register` put it in `context`", key.Name)
 			}
 		}
@@ -51,26 +52,26 @@ func (d *Driver) Validate(ctx context.Context, ref volume.Ref, parameters map[st
 	switch {
 	case err != nil:
 		return err
-	case !s.ours && s.context.Bool(keyEnforceSize):
+	case !s.Ours && s.Keys.Bool(layout.KeyEnforceSize):
 		return volume.Invalid.Errorf(`key "enforceSize": a registered folder gets no quota; remove the key`)
-	case !s.ours:
+	case !s.Ours:
 		return d.check(ctx, s)
 	}
-	_, err = withVolume(ctx, d, ref, func(e *entry) (none, error) { return none{}, e.validate(s.context, capabilities) })
+	_, err = withVolume(ctx, d, ref, func(e *entry) (none, error) { return none{}, e.validate(s.Keys, capabilities) })
 	return err
 }
 
 func (e *entry) validate(context config.Values, capabilities []volume.Capability) error {
-	for _, key := range []*config.Key{keyOnDelete, keyKeepFor, KeySubDir} {
-		if context.Has(key) && context.Text(key) != e.values().Text(key) {
-			return volume.Invalid.Errorf("key %q was fixed as %q when %s was created; remove it from the context, or clone the volume", key.Name, e.values().Text(key), e)
+	for _, key := range []*config.Key{layout.KeyOnDelete, layout.KeyKeepFor, KeySubDir} {
+		if context.Has(key) && context.Text(key) != e.Values().Text(key) {
+			return volume.Invalid.Errorf("key %q was fixed as %q when %s was created; remove it from the context, or clone the volume", key.Name, e.Values().Text(key), e)
 		}
 	}
-	if context.Bool(keyEnforceSize) && !e.enforced() {
+	if context.Bool(layout.KeyEnforceSize) && !e.enforced() {
 		return volume.Invalid.Errorf(`key "enforceSize": %s has no quota that is enforced; remove the key`, e)
 	}
 	for _, capability := range capabilities {
-		if !e.allows(capability.Access) && !context.Bool(keyMultiWriter) {
+		if !e.Allows(capability.Access) && !context.Bool(layout.KeyMultiWriter) {
 			return volume.Invalid.Errorf(`%s was not created for %s access; remove that capability, or allow it with multiWriter = "true" in the context`, e, capability.Access)
 		}
 	}
@@ -102,7 +103,7 @@ func (d *Driver) Expand(ctx context.Context, ref volume.Ref, size volume.Size) (
 
 // Capacity returns the free bytes of the store that parameters name, as seen from node if one is given.
 func (d *Driver) Capacity(ctx context.Context, parameters map[string]string, node string) (int64, error) {
-	values, err := d.read(config.InParameters, parameters)
+	values, err := d.finder.Read(config.InParameters, parameters)
 	if err != nil {
 		return 0, err
 	}

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/pannier-csi/pannier/plugin/layout"
 	"github.com/pannier-csi/pannier/plugin/tree"
 	"github.com/pannier-csi/pannier/plugin/volume"
 )
@@ -196,7 +197,7 @@ func (d *Driver) copyFrom(ctx context.Context, j *job, id volume.ID, from, to *s
 func (e *entry) holdForCopy(ctx context.Context) (release func(), err error) {
 	d := e.st.d
 	target := "copy " + volume.Token()
-	h := d.newHold(target, copying)
+	h := d.newHold(target, layout.Copying)
 	u := e.st.newUse(e.id.String(), target)
 	u.Copy, u.Hold = true, h.String()
 	hs, err := e.holds()
@@ -247,7 +248,7 @@ func (b *build) copyIn(ctx context.Context, j *job, sourceID string, source tree
 		return b.st.d.Images.Copy(ctx, sourceID, source, data, &j.progress)
 	}
 	if b.st.Layouts == nil {
-		err = b.prepare(ctx, data, b.st.settings.Values)
+		err = b.prepare(ctx, data, b.st.Settings.Values)
 	}
 	if err == nil {
 		err = tree.Copy(ctx, source, data, tree.CopyOptions{Progress: &j.progress, NoOwners: b.st.NoOwners, Layouts: b.st.Layouts})

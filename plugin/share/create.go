@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/pannier-csi/pannier/plugin/config"
+	"github.com/pannier-csi/pannier/plugin/layout"
 	"github.com/pannier-csi/pannier/plugin/mount"
 	"github.com/pannier-csi/pannier/plugin/volume"
 )
@@ -57,7 +58,7 @@ func (d *Driver) Create(ctx context.Context, req volume.CreateRequest) (volume.V
 }
 
 func (d *Driver) order(req volume.CreateRequest) (*order, error) {
-	values, err := d.read(config.InParameters, req.Parameters)
+	values, err := d.finder.Read(config.InParameters, req.Parameters)
 	if err != nil {
 		return nil, err
 	}
@@ -71,7 +72,7 @@ func (d *Driver) order(req volume.CreateRequest) (*order, error) {
 			return nil, err
 		case values.Has(KeySubDir):
 			return nil, volume.Invalid.Errorf(`key "subDir" cannot be used for a copy of a %s; remove it`, source.Noun())
-		case !values.Has(KeyStore) && !slices.ContainsFunc(d.address, values.Has):
+		case !values.Has(KeyStore) && !slices.ContainsFunc(d.finder.Address, values.Has):
 			o.site = from // a copy stays beside its source unless it is sent elsewhere
 		}
 	}
@@ -90,11 +91,11 @@ func (d *Driver) order(req volume.CreateRequest) (*order, error) {
 		return nil, volume.Full.Errorf("the topology asks for node %s, but this plugin's store is on node %s; use the plugin ID of the wanted node",
 			strings.Join(req.Nodes, " or "), d.NodeID)
 	}
-	if err := o.site.checkSubDir(values.Text(KeySubDir)); values.Has(KeySubDir) && err != nil {
+	if err := layout.CheckSubDir(values.Text(KeySubDir), o.site.Remote != nil); values.Has(KeySubDir) && err != nil {
 		return nil, err
 	}
-	o.meta.Parameters = pick(values, KeyUID, KeyGID, KeyMode, keyOnDelete, keyKeepFor, keyEnforceSize, KeySubDir).Over(pick(values, d.ownKeys(true)...))
-	o.meta.Settings = pick(d.Config.Current().Stores[o.site.name].Values, KeyUID, KeyGID, KeyMode, keyOnDelete, keyKeepFor, keyEnforceSize)
+	o.meta.Parameters = pick(values, KeyUID, KeyGID, KeyMode, layout.KeyOnDelete, layout.KeyKeepFor, layout.KeyEnforceSize, KeySubDir).Over(pick(values, d.finder.OwnKeys(true)...))
+	o.meta.Settings = pick(d.Config.Current().Store(o.site.Name).Values, KeyUID, KeyGID, KeyMode, layout.KeyOnDelete, layout.KeyKeepFor, layout.KeyEnforceSize)
 	return o, nil
 }
 
@@ -102,10 +103,10 @@ func (d *Driver) order(req volume.CreateRequest) (*order, error) {
 // can be created can also be deleted.
 func (d *Driver) place(o *order, values config.Values) error {
 	own := pick(values, append(config.Keys{KeyStore}, d.Backend.Keys...)...)
-	delete(own, keyMountOptions.Name)
+	delete(own, layout.KeyMountOptions.Name)
 	locate := func(flags []string) (*site, error) {
 		if o.site != nil {
-			return d.follow(o.site.ref, own, o.Secrets, flags)
+			return d.follow(o.site.Ref, own, o.Secrets, flags)
 		}
 		return d.locate(own, o.Secrets, flags)
 	}
@@ -121,13 +122,13 @@ func (d *Driver) place(o *order, values config.Values) error {
 			flags = capability.Flags
 		}
 	}
-	if values.Has(keyMountOptions) {
-		flags = append([]string{values.Text(keyMountOptions)}, flags...)
+	if values.Has(layout.KeyMountOptions) {
+		flags = append([]string{values.Text(layout.KeyMountOptions)}, flags...)
 	}
 	s, err := locate(flags)
 	if err == nil && len(flags) > 0 {
 		_, options, _ := mount.ParseFlags(flags)
-		s, err = locate(d.transport(options))
+		s, err = locate(d.finder.Transport(options))
 	}
 	o.site = s
 	return err
@@ -202,20 +203,12 @@ func (e *entry) satisfies(o *order) error {
 		differs = "another source"
 	case !maps.Equal(e.Parameters, o.meta.Parameters):
 		differs = "other parameters"
-	case slices.ContainsFunc(o.meta.Access, func(access volume.Access) bool { return !e.allows(access) }):
+	case slices.ContainsFunc(o.meta.Access, func(access volume.Access) bool { return !e.Allows(access) }):
 		differs = "narrower access modes"
 	default:
 		return nil
 	}
 	return volume.Exists.Errorf("%s exists with %s; choose another name (it must be unique across Nomad's namespaces), or delete that volume first", e, differs)
-}
-
-// allows reports whether the volume was created for this access, or for a wider one.
-func (m meta) allows(access volume.Access) bool {
-	if access == volume.MultiNodeMultiWriter {
-		return slices.Contains(m.Access, access)
-	}
-	return !access.Writes() || len(m.Access) == 0 || slices.ContainsFunc(m.Access, volume.Access.Writes)
 }
 
 // fill starts or joins the copy that makes a clone or a restored volume, and waits for it.
@@ -239,9 +232,9 @@ func (d *Driver) fill(ctx context.Context, jobName string, o *order) error {
 			}
 			m.Capacity = max(m.Capacity, source.Capacity)
 			m.Settings = m.Settings.Over(nil)
-			for _, key := range ownerKeys { // a copy keeps its source's owner, not the store's
-				if delete(m.Settings, key.Name); to.NoOwners && source.values().Has(key) {
-					m.Settings[key.Name] = source.values().Text(key)
+			for _, key := range layout.OwnerKeys { // a copy keeps its source's owner, not the store's
+				if delete(m.Settings, key.Name); to.NoOwners && source.Values().Has(key) {
+					m.Settings[key.Name] = source.Values().Text(key)
 				}
 			}
 			return to.begin(false, m)

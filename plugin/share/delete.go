@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/pannier-csi/pannier/plugin/layout"
 	"github.com/pannier-csi/pannier/plugin/volume"
 )
 
@@ -25,7 +26,7 @@ func (d *Driver) delete(ctx context.Context, ref volume.Ref, snapshot bool) erro
 	if id.Snapshot != snapshot {
 		return volume.Invalid.Errorf("ID %q is a %s's; use the command that deletes a %[2]s", ref.ID, id.Noun())
 	}
-	if id.Generation == registeredGeneration {
+	if id.Generation == layout.RegisteredGeneration {
 		return nil
 	}
 	s, err := d.follow(id.Store, nil, ref.Secrets, nil)
@@ -50,24 +51,24 @@ func (st *store) delete(id volume.ID) error {
 		return err
 	}
 	if err = e.discard(); err != nil {
-		_ = e.dir.Mkdir(holdsDir, 0o700) // the volume stays, so it must stay usable
+		_ = e.dir.Mkdir(layout.HoldsDir, 0o700) // the volume stays, so it must stay usable
 	}
 	return err
 }
 
 // discard renames a sealed entry into the trash.
 func (e *entry) discard() error {
-	item := trashed{id: e.id, deleted: e.deletedAt(), policy: policy(e.values().Text(keyOnDelete))}
+	item := trashed{id: e.id, deleted: e.deletedAt(), policy: layout.Policy(e.Values().Text(layout.KeyOnDelete))}
 	if e.id.Snapshot && e.unfinished() {
-		item.policy = purge
+		item.policy = layout.Purge
 	}
 	switch item.policy {
-	case purge:
+	case layout.Purge:
 		item.expires = item.deleted
-	case toTrash:
-		item.expires = item.deleted.Add(e.values().Duration(keyKeepFor))
+	case layout.ToTrash:
+		item.expires = item.deleted.Add(e.Values().Duration(layout.KeyKeepFor))
 	}
-	trash, err := e.st.folder(trashDir)
+	trash, err := e.st.folder(layout.TrashDir)
 	if err != nil {
 		return err
 	}
@@ -112,7 +113,7 @@ func stillOpen(err error) bool { return errors.Is(err, fs.ErrPermission) || erro
 
 // dropKey removes a name's folder, which fails harmlessly if a successor is in it.
 func (st *store) dropKey(id volume.ID) {
-	if shelf, err := st.dir(shelfOf(id.Snapshot)); err == nil {
+	if shelf, err := st.dir(layout.Shelf(id.Snapshot)); err == nil {
 		_ = shelf.Rmdir(id.Key)
 		shelf.Close()
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/pannier-csi/pannier/plugin/config"
+	"github.com/pannier-csi/pannier/plugin/layout"
 	"github.com/pannier-csi/pannier/plugin/mount"
 	"github.com/pannier-csi/pannier/plugin/volume"
 )
@@ -48,15 +49,15 @@ type Options struct {
 // Driver is the controller and the node of a folder back end.
 type Driver struct {
 	Options
-	keys, address config.Keys
-	state         *state
-	journal       *journal
-	cache         *mount.Cache
-	binder        mount.Binder
-	propagation   mount.Propagation
-	targets       volume.Locks
-	stages        stages
-	copies        copies
+	finder      *layout.Finder
+	state       *state
+	journal     *journal
+	cache       *mount.Cache
+	binder      mount.Binder
+	propagation mount.Propagation
+	targets     volume.Locks
+	stages      stages
+	copies      copies
 	// life ends when the driver is closed. Work that outlasts its call runs under it.
 	life  context.Context
 	close context.CancelFunc
@@ -79,7 +80,7 @@ func New(opts Options) (*Driver, error) {
 		return nil, fmt.Errorf("cannot use --data-dir: %w; run as root, or name a folder that can be written", err)
 	}
 	d := &Driver{
-		Options: opts, keys: opts.Backend.AllKeys(), state: st,
+		Options: opts, finder: layout.NewFinder(opts.Backend.scheme(), opts.Config), state: st,
 		journal:  &journal{state: st, uses: map[string]use{}, unsynced: map[string]bool{}},
 		cache:    mount.NewCache(st.path("mounts"), st.secret),
 		binder:   mount.Binder{Scratch: st.path("scratch")},
@@ -87,7 +88,6 @@ func New(opts Options) (*Driver, error) {
 		copies:   copies{jobs: map[string]*job{}},
 		monitors: map[string]*monitor{},
 	}
-	d.address = d.addressKeys()
 	d.life, d.close = context.WithCancel(context.Background())
 	d.journal.load()
 	return d, nil
@@ -147,7 +147,7 @@ func (d *Driver) Unmount() { d.cache.DropIdle(context.Background(), 0, nil) }
 
 // All periods follow from two settings.
 func (d *Driver) silence() time.Duration    { return d.Config.Current().Duration(config.TakeoverAfter) }
-func (d *Driver) beatEvery() time.Duration  { return min(d.silence()/12, 5*time.Second) }
+func (d *Driver) beatEvery() time.Duration  { return layout.BeatEvery(d.silence()) }
 func (d *Driver) checkEvery() time.Duration { return 2 * d.beatEvery() }
 func (d *Driver) idleAfter() time.Duration  { return 60 * d.beatEvery() }
 func (d *Driver) stallAfter() time.Duration {

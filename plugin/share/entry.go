@@ -2,42 +2,20 @@ package share
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"io/fs"
 	"slices"
 	"strings"
-	"time"
 
-	"github.com/pannier-csi/pannier/plugin/config"
+	"github.com/pannier-csi/pannier/plugin/layout"
 	"github.com/pannier-csi/pannier/plugin/tree"
 	"github.com/pannier-csi/pannier/plugin/volume"
 )
 
-const (
-	metaFile = "meta.json"
-	holdsDir = "holds"
-	dataDir  = "data"
-)
+type meta = layout.Meta
 
-// meta is meta.json, the record of a volume or a snapshot.
-type meta struct {
-	ID       string          `json:"id"`
-	Name     string          `json:"name"`
-	Created  time.Time       `json:"created"`
-	Capacity int64           `json:"capacity,omitempty"`
-	Access   []volume.Access `json:"access,omitempty"`
-	// Parameters are the volume's own, and Settings those of its store as they were at the time.
-	Parameters config.Values `json:"parameters,omitempty"`
-	Settings   config.Values `json:"settings,omitempty"`
-	Source     string        `json:"source,omitempty"`
-	Project    uint32        `json:"project,omitempty"`
-	// Unenforced says that the project has a limit which the servers let writes pass.
-	Unenforced bool   `json:"unenforced,omitempty"`
-	Zone       string `json:"zone,omitempty"`
-}
-
-func (m meta) values() config.Values { return m.Parameters.Over(m.Settings) }
+// lockName is the same for all generations of a name, so that a create waits for a delete.
+func lockName(id volume.ID) string { return layout.KeyPath(id) }
 
 // entry is an open volume or snapshot.
 type entry struct {
@@ -47,21 +25,6 @@ type entry struct {
 	dir tree.Dir
 	// damaged says that the record could not be read. The data can still be mounted, on the strictest terms.
 	damaged bool
-}
-
-func shelfOf(snapshot bool) string {
-	if snapshot {
-		return snapshotsDir
-	}
-	return volumesDir
-}
-
-// lockName is the same for all generations of a name, so that a create waits for a delete.
-func lockName(id volume.ID) string {
-	if id.Generation == registeredGeneration {
-		return registeredDir + "/" + id.Key
-	}
-	return shelfOf(id.Snapshot) + "/" + id.Key
 }
 
 func (e *entry) enforced() bool { return e.Project != 0 && !e.Unenforced || e.st.d.Backend.Disks }
@@ -96,40 +59,33 @@ func (st *store) entryDir(id volume.ID, fresh bool) (tree.Dir, error) {
 	}
 	dir, err := open(st.root, st.inBase(lockName(id)+"/"+id.Generation))
 	if missing(err) {
-		return dir, notFound(id)
+		return dir, layout.NotFound(id)
 	}
 	return dir, err
-}
-
-func notFound(id volume.ID) error {
-	return volume.NotFound.Errorf("%s %s does not exist; if it was deleted, `pannier trash list` may have it", id.Noun(), id.Key)
 }
 
 // read takes over dir, the folder of an entry.
 func (st *store) read(id volume.ID, dir tree.Dir) (*entry, error) {
 	e := &entry{id: id, st: st, dir: dir}
-	data, err := dir.ReadFile(metaFile, maxRecord)
+	data, err := dir.ReadFile(layout.MetaFile, layout.MaxRecord)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		dir.Close()
 		return nil, err
 	}
-	if json.Unmarshal(data, &e.meta) != nil || e.ID == "" {
-		e.meta = meta{ID: id.String(), Name: id.Key, Settings: config.Values{keyOnDelete.Name: string(retain)}}
-		e.damaged = true
-	}
+	e.meta, e.damaged = layout.ReadMeta(id, data)
 	return e, nil
 }
 
 // save replaces the record.
 func (e *entry) save() error {
 	if e.damaged {
-		return volume.Refused.Errorf("the %s of %s is damaged; clone it into a new volume", metaFile, e)
+		return volume.Refused.Errorf("the %s of %s is damaged; clone it into a new volume", layout.MetaFile, e)
 	}
-	temp := metaFile + "." + volume.Token()
+	temp := layout.MetaFile + "." + volume.Token()
 	if err := writeRecord(e.dir, temp, e.meta, durable); err != nil {
 		return err
 	}
-	return e.dir.Rename(temp, e.dir, metaFile)
+	return e.dir.Rename(temp, e.dir, layout.MetaFile)
 }
 
 // generations lists the IDs under a key. There is one, unless the trash gave back a name that was in use again.
@@ -137,8 +93,8 @@ func (st *store) generations(shelf, key string) ([]volume.ID, error) {
 	names, err := st.list(shelf + "/" + key)
 	var ids []volume.ID
 	for _, name := range names {
-		if tokenPattern.MatchString(name) {
-			ids = append(ids, volume.ID{Snapshot: shelf == snapshotsDir, Key: key, Generation: name, StoreID: st.id, Store: st.ref})
+		if layout.TokenPattern.MatchString(name) {
+			ids = append(ids, volume.ID{Snapshot: shelf == layout.SnapshotsDir, Key: key, Generation: name, StoreID: st.id, Store: st.Ref})
 		}
 	}
 	return ids, err
@@ -148,7 +104,7 @@ func (st *store) generations(shelf, key string) ([]volume.ID, error) {
 func (st *store) named(snapshot bool, name string) (*entry, error) {
 	key := volume.Key(name)
 	// A client's belief that the name is free is checked later, by the rename into place.
-	dir, err := st.root.Sub(st.inBase(shelfOf(snapshot) + "/" + key))
+	dir, err := st.root.Sub(st.inBase(layout.Shelf(snapshot) + "/" + key))
 	if missing(err) {
 		return nil, nil
 	}
@@ -159,10 +115,10 @@ func (st *store) named(snapshot bool, name string) (*entry, error) {
 }
 
 func (st *store) namedFresh(snapshot bool, key string) (*entry, error) {
-	if dir, err := freshSub(st.root, st.inBase(shelfOf(snapshot)+"/"+key)); err == nil {
+	if dir, err := freshSub(st.root, st.inBase(layout.Shelf(snapshot)+"/"+key)); err == nil {
 		dir.Close()
 	}
-	ids, err := st.generations(shelfOf(snapshot), key)
+	ids, err := st.generations(layout.Shelf(snapshot), key)
 	var newest *entry
 	for _, id := range ids {
 		var e *entry
@@ -192,7 +148,7 @@ func (st *store) whole(id volume.ID) (*entry, error) {
 	if err != nil {
 		return nil, err
 	}
-	if _, err = e.dir.Stat(holdsDir); err == nil {
+	if _, err = e.dir.Stat(layout.HoldsDir); err == nil {
 		return e, nil
 	}
 	defer e.close()
@@ -207,9 +163,9 @@ func (e *entry) data() (tree.Dir, error) {
 	if e.Parameters.Has(KeySubDir) {
 		return e.st.outside(e.Parameters.Text(KeySubDir))
 	}
-	dir, err := e.st.sub(e.dir, dataDir)
+	dir, err := e.st.sub(e.dir, layout.DataDir)
 	if missing(err) && !e.id.Snapshot {
-		return dir, volume.Refused.Errorf("the folder %s of %s is missing or is a link; put the folder back", e.dir.Path()+"/"+dataDir, e)
+		return dir, layout.ErrNoData(e.dir.Path()+"/"+layout.DataDir, e.String())
 	}
 	return dir, err
 }

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/pannier-csi/pannier/plugin/layout"
 	"github.com/pannier-csi/pannier/plugin/tree"
 )
 
@@ -69,7 +70,7 @@ const (
 )
 
 // writeRecord makes a new JSON file.
-func writeRecord[R storeRecord | meta](dir tree.Dir, name string, record R, how flush) error {
+func writeRecord[R layout.StoreRecord | meta](dir tree.Dir, name string, record R, how flush) error {
 	data, err := json.Marshal(record)
 	if err != nil {
 		return err

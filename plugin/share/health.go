@@ -45,7 +45,7 @@ func (d *Driver) watched() []string {
 	inUse := d.journal.stores()
 	for _, m := range d.allMonitors() {
 		m.locked(func() {
-			if m.lastSite != nil && m.lastSite.name == "" && (inUse[m.label] || time.Since(m.lastUsed) < d.idleAfter()) {
+			if m.lastSite != nil && m.lastSite.Name == "" && (inUse[m.label] || time.Since(m.lastUsed) < d.idleAfter()) {
 				labels[m.label] = true
 			}
 		})
@@ -57,9 +57,9 @@ func (d *Driver) watched() []string {
 func (d *Driver) recall(controller bool) {
 	inUse := d.journal.stores()
 	for _, s := range d.sites(nil) {
-		if s.name == "" && inUse[s.label()] {
+		if s.Name == "" && inUse[s.label()] {
 			d.monitor(s.label()).used(s)
-		} else if s.name == "" && controller {
+		} else if s.Name == "" && controller {
 			// If this fails, the server may be retired or its secrets may come with the next call. Neither is a fault.
 			d.once("recall "+s.label(), func() {
 				_, _ = observe(d.life, d, s, func(st *store) (none, error) { return none{}, st.identify() })
@@ -147,7 +147,7 @@ func (d *Driver) checkStore(m *monitor, force bool) (health volume.Health, check
 
 // borrow opens a store through the mount of a volume, if the volume's secrets were lost with an earlier process.
 func (d *Driver) borrow(s *site, m *monitor) (*store, bool) {
-	if s.Remote == nil || len(s.settings.Secrets) > 0 || s.name != "" {
+	if s.Remote == nil || len(s.Settings.Secrets) > 0 || s.Name != "" {
 		return nil, false
 	}
 	// The earlier process's client is dead if the secret has changed since, so one that the config leads to comes first.

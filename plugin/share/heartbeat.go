@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/pannier-csi/pannier/plugin/layout"
 	"github.com/pannier-csi/pannier/plugin/mount"
 	"github.com/pannier-csi/pannier/plugin/tree"
 	"github.com/pannier-csi/pannier/plugin/volume"
@@ -24,7 +25,7 @@ func (st *store) beatIfDue(holder string) error {
 
 // beat sets the time of the empty file nodes/<holder>.
 func (st *store) beat(holder string) error {
-	nodes, err := st.folder(nodesDir)
+	nodes, err := st.folder(layout.NodesDir)
 	if err != nil {
 		return err
 	}
@@ -48,8 +49,8 @@ func (d *Driver) beat() {
 	for _, u := range d.journal.all() {
 		if u.ended {
 			ended[u.Store] = append(ended[u.Store], u)
-		} else if h, ok := parseHold(u.Hold); ok && strings.HasPrefix(h.holder, d.state.boot) {
-			key := heart{u.Store, h.holder}
+		} else if h, ok := layout.ParseHold(u.Hold); ok && strings.HasPrefix(h.Holder, d.state.boot) {
+			key := heart{u.Store, h.Holder}
 			if ways[key] == nil {
 				ways[key] = map[string]use{}
 			}
@@ -97,7 +98,7 @@ func (d *Driver) revisit(ctx context.Context, u use, task func(*store, volume.ID
 	}
 	s, err := d.follow(id.Store, nil, nil, nil)
 	if m.locked(func() {
-		if last := m.lastSite; last != nil && (err != nil || last.name == "" || !last.settings.StoreSecrets) {
+		if last := m.lastSite; last != nil && (err != nil || last.Name == "" || !last.Settings.StoreSecrets) {
 			s, err = d.renewed(last), nil // it has the secrets that came with the volume
 		}
 	}); err != nil {
@@ -168,7 +169,7 @@ func (d *Driver) finish(ctx context.Context, u use) error {
 
 // unhold removes a use's hold and its note.
 func (st *store) unhold(id volume.ID, u use) error {
-	dir, err := st.dir(lockName(id) + "/" + id.Generation + "/" + holdsDir)
+	dir, err := st.dir(lockName(id) + "/" + id.Generation + "/" + layout.HoldsDir)
 	if err == nil {
 		defer dir.Close()
 		err = dir.Unlink(u.Hold)

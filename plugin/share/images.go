@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/pannier-csi/pannier/plugin/config"
+	"github.com/pannier-csi/pannier/plugin/layout"
 	"github.com/pannier-csi/pannier/plugin/tree"
 	"github.com/pannier-csi/pannier/plugin/volume"
 )
@@ -41,15 +42,15 @@ func (k Disk) ID() volume.ID { return k.e.id }
 
 // Values returns the keys that the volume was created with, over those that its store has now.
 func (k Disk) Values() config.Values {
-	now := k.e.st.settings.Over(nil)
-	for _, key := range ownerKeys {
+	now := k.e.st.Settings.Over(nil)
+	for _, key := range layout.OwnerKeys {
 		delete(now, key.Name)
 	}
-	return k.e.values().Over(now)
+	return k.e.Values().Over(now)
 }
 
 // Secrets returns those of the volume's store.
-func (k Disk) Secrets() config.Secrets { return k.e.st.settings.Secrets }
+func (k Disk) Secrets() config.Secrets { return k.e.st.Settings.Secrets }
 
 // Data opens the folder that has the image, unless the image may be incomplete.
 func (k Disk) Data() (tree.Dir, error) {
@@ -61,7 +62,7 @@ func (k Disk) Data() (tree.Dir, error) {
 
 // Allows fails unless the volume was created for this access, or the context widens it.
 func (k Disk) Allows(access volume.Access, context config.Values) error {
-	return k.e.validate(pick(context, keyMultiWriter), []volume.Capability{{Access: access}})
+	return k.e.validate(pick(context, layout.KeyMultiWriter), []volume.Capability{{Access: access}})
 }
 
 // Attachment is a hold that the controller keeps for a node which cannot reach the store.
@@ -76,13 +77,13 @@ type Attachment struct {
 	Seen    time.Time
 }
 
-var attachedAs = map[holdKind]volume.Access{reading: volume.MultiNodeReader, writing: volume.MultiNodeMultiWriter, writingOnly: volume.SingleNodeWriter}
+var attachedAs = map[layout.HoldKind]volume.Access{layout.Reading: volume.MultiNodeReader, layout.Writing: volume.MultiNodeMultiWriter, layout.WritingOnly: volume.SingleNodeWriter}
 
-func (a Attachment) hold() hold {
-	h := hold{node: shortNode(a.Node), holder: a.Holder, mount: a.Token, silence: a.Silence}
+func (a Attachment) hold() layout.Hold {
+	h := layout.Hold{Node: layout.ShortNode(a.Node), Holder: a.Holder, Mount: a.Token, Silence: a.Silence}
 	for kind, access := range attachedAs {
 		if access == a.Access {
-			h.kind = kind
+			h.Kind = kind
 		}
 	}
 	return h
@@ -90,9 +91,9 @@ func (a Attachment) hold() hold {
 
 // Attachments lists the nodes that have the disk.
 func (k Disk) Attachments() (all []Attachment, err error) {
-	err = k.e.describeHolds(func(_ holds, h hold, described volume.Hold) error {
-		if access, attached := attachedAs[h.kind]; attached {
-			all = append(all, Attachment{h.node, h.holder, h.mount, access, h.silence, described.LastSeen})
+	err = k.e.describeHolds(func(_ holds, h layout.Hold, described volume.Hold) error {
+		if access, attached := attachedAs[h.Kind]; attached {
+			all = append(all, Attachment{h.Node, h.Holder, h.Mount, access, h.Silence, described.LastSeen})
 		}
 		return nil
 	})

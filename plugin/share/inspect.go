@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/pannier-csi/pannier/plugin/layout"
 	"github.com/pannier-csi/pannier/plugin/tree"
 	"github.com/pannier-csi/pannier/plugin/volume"
 )
@@ -42,12 +43,12 @@ func (d *Driver) Volumes(ctx context.Context, label string) ([]volume.Detail, er
 		if err := st.identify(); err != nil || st.id == "" {
 			return nil, err
 		}
-		err = st.each(ctx, volumesDir, "", func(e *entry) (bool, error) {
+		err = st.each(ctx, layout.VolumesDir, "", func(e *entry) (bool, error) {
 			detail := volume.Detail{ID: e.ID, Name: e.Name, Store: label, Created: e.Created, Capacity: e.Capacity, SizeEnforced: e.enforced()}
 			if namespaces, _ := e.namespaces(); len(namespaces) > 0 {
 				detail.Namespace = namespaces[0]
 			}
-			err := e.describeHolds(func(_ holds, _ hold, described volume.Hold) error {
+			err := e.describeHolds(func(_ holds, _ layout.Hold, described volume.Hold) error {
 				detail.Holds = append(detail.Holds, described)
 				return nil
 			})
@@ -102,7 +103,7 @@ func (d *Driver) Elect(ctx context.Context, label string, term time.Duration) (b
 		}
 		own := surveyorMark + d.state.holder
 		var standing []string
-		err := st.eachIn(nodesDir, func(nodes tree.Dir, name string) error {
+		err := st.eachIn(layout.NodesDir, func(nodes tree.Dir, name string) error {
 			if !strings.HasPrefix(name, surveyorMark) {
 				return nil
 			}

@@ -1,156 +1,41 @@
 package share
 
 import (
-	"errors"
-	"fmt"
-	"path"
-	"slices"
-	"strings"
-	"time"
-	"unicode"
-
 	"github.com/pannier-csi/pannier/plugin/config"
-	"github.com/pannier-csi/pannier/plugin/mount"
+	"github.com/pannier-csi/pannier/plugin/layout"
 )
 
-const inVolume = config.InParameters | config.InContext
-
-// The keys that every folder back end takes.
+// The keys and the helpers that back ends use, which every system shares.
 var (
-	KeyStore = &config.Key{
-		Name: "store", Places: inVolume, Default: defaultStore, Parse: config.StoreName,
-		Help: "The named store that holds the volume.",
-	}
-	KeyUID = &config.Key{
-		Name: "uid", Places: config.Anywhere, Parse: config.Owner,
-		Help: "The user number that owns the volume's folder.",
-	}
-	KeyGID = &config.Key{
-		Name: "gid", Places: config.Anywhere, Parse: config.Owner,
-		Help: "The group number of the volume's folder.",
-	}
-	KeyMode = &config.Key{
-		Name: "mode", Aliases: []string{"mountPermissions"}, Places: config.Anywhere, Parse: config.Mode,
-		Help: "The folder's permissions, in octal. If absent or 0, a new folder gets 0777, or 0770 when `uid` or `gid` is set.",
-	}
-	keyOnDelete = &config.Key{
-		Name: "onDelete", Places: config.Anywhere, Default: string(toTrash), Parse: parsePolicy,
-		Help: "What a delete does. `trash` (or `delete`) keeps the data for `keepFor`; `purge` reclaims it at once; " +
-			"`retain` and `archive` keep it in the trash until it is purged by hand.",
-	}
-	keyKeepFor = &config.Key{
-		Name: "keepFor", Places: config.Anywhere, Default: "24h", Parse: config.Duration(time.Second),
-		Help: "How long a deleted volume can be restored.",
-	}
-	keyEnforceSize = &config.Key{
-		Name: "enforceSize", Places: config.Anywhere, Default: "false", Parse: config.Bool,
-		Help: "Refuse to make a volume whose size no quota would enforce.",
-	}
-	KeySubDir = &config.Key{
-		Name: "subDir", Places: inVolume, Filled: true, Parse: parseSubDir,
-		Help: "Use this folder of the share as the volume. Create makes it if it is missing. Pannier never deletes it. " +
-			"On Kubernetes it may hold `${pvc.metadata.name}`, `${pvc.metadata.namespace}` and `${pv.metadata.name}`.",
-	}
-	keyMultiWriter = &config.Key{
-		Name: "multiWriter", Places: config.InContext, Default: "false", Parse: config.Bool,
-		Help: "Allow several writing nodes although the volume was not created as `multi-node-multi-writer`.",
-	}
-	keyAnyNamespace = &config.Key{
-		Name: "anyNamespace", Places: config.InContext, Default: "false", Parse: config.Bool,
-		Help: "Allow mounting from another Nomad namespace than the one that mounted the volume first.",
-	}
-	keyBrowsable = &config.Key{
-		Name: "browsable", Places: config.InStore, Default: "false", Parse: config.Bool,
-		Help: "Let the other users of the host or file server reach new volumes, as far as each volume's `mode` allows.",
-	}
-	keyMountOptions = &config.Key{
-		Name: "mountOptions", Aliases: []string{"mount_flags"}, Places: config.InStore | config.InContext | config.InSecrets, List: true,
-		Help: "Mount flags, as a list or joined by commas. A volume's `mount_flags` come after these and win.",
-	}
-
-	ownerKeys  = config.Keys{KeyUID, KeyGID, KeyMode}
-	commonKeys = config.Keys{
-		KeyStore, KeyUID, KeyGID, KeyMode, keyOnDelete, keyKeepFor, keyEnforceSize, KeySubDir, keyMultiWriter, keyAnyNamespace,
-		keyBrowsable, keyMountOptions,
-		{Name: "sizeEnforced", Ignored: true}, // what Create puts in the context
-		{Name: "node_attach_driver", Aliases: []string{"provisioner_driver", "provisioner_driver_instance_id"}, Ignored: true},
-	}
+	KeyStore, KeySubDir               = layout.KeyStore, layout.KeySubDir
+	KeyUID, KeyGID, KeyMode           = layout.KeyUID, layout.KeyGID, layout.KeyMode
+	CommonKeys, CleanPath, StoreFlags = layout.CommonKeys, layout.CleanPath, layout.StoreFlags
 )
 
-// CommonKeys lists the keys that every folder back end takes.
-func CommonKeys() config.Keys { return commonKeys }
+// Settings is all that is known about how to reach a store.
+type Settings = layout.Settings
+
+func (b Backend) scheme() layout.Scheme {
+	return layout.Scheme{
+		Name: b.Name, Keys: b.Keys, Disks: b.Disks, Tidy: b.Tidy, Transport: b.Transport, OldID: b.OldID, OldIDIsFirm: b.OldIDIsFirm,
+		Resolve: b.Resolve, DefaultStore: b.DefaultStore,
+	}
+}
 
 // AllKeys lists the back end's own keys and the common ones.
-func (b Backend) AllKeys() config.Keys {
-	return slices.DeleteFunc(slices.Concat(b.Keys, commonKeys), func(key *config.Key) bool {
-		return b.Disks && (key == KeySubDir || key == keyBrowsable)
-	})
-}
+func (b Backend) AllKeys() config.Keys { return b.scheme().AllKeys() }
 
 // Complete adds the default store to a config, and checks every store.
 func (b Backend) Complete(c *config.Config, dataDir string) error {
 	if b.Defaults != nil {
-		store := c.Stores[defaultStore]
+		store := c.Stores[layout.DefaultStore]
 		store.Values = store.Values.Over(b.Defaults(dataDir))
-		c.Stores[defaultStore] = store
+		c.Stores[layout.DefaultStore] = store
 	}
-	for _, name := range c.StoreNames() {
-		store := c.Stores[name]
-		_, options, err := mount.ParseFlags(StoreFlags(store))
-		if err == nil && b.Tidy != nil {
-			err = b.Tidy(store.Values)
+	return b.scheme().CheckStores(c, func(s Settings) (err error) {
+		if b.Locate != nil {
+			_, err = b.Locate(s)
 		}
-		if err == nil && b.Locate != nil {
-			_, err = b.Locate(Settings{Values: store.Values, Configured: options, Secrets: store.Secrets, StoreSecrets: true, Config: c})
-		}
-		if err != nil {
-			return fmt.Errorf("store %q: %w", name, err)
-		}
-	}
-	return nil
-}
-
-// StoreFlags returns the mount flags that a store has in the config and secrets files.
-func StoreFlags(store config.Store) []string {
-	return []string{store.Values.Text(keyMountOptions), store.Secrets.Reveal(keyMountOptions)}
-}
-
-// policy is what a delete does with the data.
-type policy string
-
-const (
-	toTrash policy = "trash"
-	purge   policy = "purge"
-	retain  policy = "retain"
-	archive policy = "archive"
-)
-
-func parsePolicy(text string) (string, error) {
-	known := []string{string(toTrash), string(purge), string(retain), string(archive)}
-	if text = strings.ToLower(text); text == "delete" {
-		return string(toTrash), nil
-	}
-	if !slices.Contains(known, text) {
-		return "", errors.New("is not known; use trash, purge, retain or archive")
-	}
-	return text, nil
-}
-
-// CleanPath checks a path inside a share, and returns it with a leading slash and no trailing one.
-func CleanPath(text string) (string, error) {
-	switch {
-	case slices.Contains(strings.FieldsFunc(text, func(r rune) bool { return r == '/' || r == '\\' }), ".."):
-		return "", errors.New("holds `..`; give the folder's own path")
-	case strings.ContainsFunc(text, unicode.IsControl):
-		return "", errors.New("holds a control character; remove it")
-	}
-	return path.Clean("/" + text), nil
-}
-
-func parseSubDir(text string) (string, error) {
-	if strings.Contains(text, "${") {
-		return "", errors.New("holds a ${...} variable, which Nomad does not fill in, and Kubernetes only with the provisioner's --extra-create-metadata; write the folder's name")
-	}
-	clean, err := CleanPath(text)
-	return strings.TrimPrefix(clean, "/"), err
+		return err
+	})
 }

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/pannier-csi/pannier/plugin/config"
+	"github.com/pannier-csi/pannier/plugin/layout"
 	"github.com/pannier-csi/pannier/plugin/volume"
 )
 
@@ -93,7 +94,7 @@ func list[T any](ctx context.Context, d *Driver, snapshots bool, page volume.Pag
 			if err := st.identify(); err != nil {
 				return nil, err
 			}
-			err = st.each(ctx, shelfOf(snapshots), after, func(e *entry) (bool, error) {
+			err = st.each(ctx, layout.Shelf(snapshots), after, func(e *entry) (bool, error) {
 				item, matches, err := describe(e)
 				if matches {
 					found = append(found, listed[T]{item, storeID + "/" + e.id.Key + "/" + e.id.Generation})
@@ -125,7 +126,7 @@ func (d *Driver) sites(secrets map[string]string) []*site {
 	}
 	for _, m := range d.allMonitors() {
 		m.locked(func() {
-			if m.lastSite != nil && m.lastSite.name == "" {
+			if m.lastSite != nil && m.lastSite.Name == "" {
 				byLabel[m.label] = d.renewed(m.lastSite)
 			}
 		})
@@ -145,12 +146,12 @@ func (d *Driver) sites(secrets map[string]string) []*site {
 // namedSite returns the way to a named store. If its volumes bring the credentials, that is the last way that worked.
 func (d *Driver) namedSite(name string) (*site, error) {
 	s, err := d.locate(config.Values{KeyStore.Name: name}, nil, nil)
-	if err != nil || len(s.settings.Secrets) > 0 {
+	if err != nil || len(s.Settings.Secrets) > 0 {
 		return s, err
 	}
 	m := d.monitor(name)
 	m.locked(func() {
-		if last := m.lastSite; last != nil && last.Address == s.Address && len(last.settings.Secrets) > 0 && !last.settings.StoreSecrets {
+		if last := m.lastSite; last != nil && last.Address == s.Address && len(last.Settings.Secrets) > 0 && !last.Settings.StoreSecrets {
 			s = d.renewed(last)
 		}
 	})
@@ -167,7 +168,7 @@ func (d *Driver) distinctSites(ctx context.Context, secrets map[string]string) (
 		m := d.monitor(s.label())
 		var skip bool
 		if m.locked(func() {
-			skip = s.name == "" && time.Since(m.listFailed) < d.idleAfter() && m.lastUsed.Before(m.listFailed)
+			skip = s.Name == "" && time.Since(m.listFailed) < d.idleAfter() && m.lastUsed.Before(m.listFailed)
 		}); skip {
 			continue
 		}
@@ -185,7 +186,7 @@ func (d *Driver) distinctSites(ctx context.Context, secrets map[string]string) (
 	distinct := map[string]*site{}
 	for i, s := range sites {
 		switch id, err := found[i].value, found[i].err; {
-		case err != nil && s.name != "":
+		case err != nil && s.Name != "":
 			return nil, err
 		case err != nil:
 			d.Log.Warn("leaving a store out of a listing", "error", err)

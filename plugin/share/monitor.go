@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/pannier-csi/pannier/plugin/layout"
 	"github.com/pannier-csi/pannier/plugin/volume"
 )
 
@@ -28,7 +29,7 @@ type monitor struct {
 	stamp    fileStamp
 	id       string
 	beats    map[string]time.Time // our own, by holder
-	watched  map[string]sighting  // other nodes', by holder
+	watch    layout.Watch         // other nodes'
 
 	address    string
 	listFailed time.Time
@@ -50,12 +51,10 @@ type fileStamp struct {
 	modified unix.Timespec
 }
 
-type sighting struct{ beat, since time.Time }
-
 func newMonitor(label string, locks *volume.Locks) *monitor {
 	return &monitor{
 		label: label, locks: locks, slots: make(chan struct{}, workersPerStore), copySlots: make(chan struct{}, copiesPerStore),
-		beats: map[string]time.Time{}, watched: map[string]sighting{}, reclaimAt: time.Now(),
+		beats: map[string]time.Time{}, reclaimAt: time.Now(),
 	}
 }
 
@@ -115,16 +114,6 @@ func (m *monitor) identity(stamp fileStamp) string {
 
 func (m *monitor) identified(stamp fileStamp, id string) {
 	m.locked(func() { m.stamp, m.id = stamp, id })
-}
-
-// unchangedFor returns how long this process has seen the holder's heartbeat stand at beat.
-func (m *monitor) unchangedFor(holder string, beat time.Time) time.Duration {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if last, ok := m.watched[holder]; !ok || !last.beat.Equal(beat) {
-		m.watched[holder] = sighting{beat, time.Now()}
-	}
-	return time.Since(m.watched[holder].since)
 }
 
 // reclaimBy asks for a look at the trash no later than at.

@@ -4,38 +4,23 @@ import (
 	"errors"
 	"io/fs"
 	"path"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/pannier-csi/pannier/plugin/config"
+	"github.com/pannier-csi/pannier/plugin/layout"
 	"github.com/pannier-csi/pannier/plugin/tree"
 	"github.com/pannier-csi/pannier/plugin/volume"
 )
 
-// checkSubDir refuses a folder that would expose the store's own, and with them every volume.
-func (s *site) checkSubDir(subDir string) error {
-	first, _, _ := strings.Cut(strings.ToLower(subDir), "/")
-	reserved := []string{baseFolder}
-	if s.Remote == nil {
-		reserved = append([]string{"", storeFile}, storeDirs...)
-	}
-	for _, name := range reserved {
-		if first == name {
-			return volume.Invalid.Errorf(`key "subDir": %q is, or holds, the store's own folders; name another folder, or register a Pannier volume by its ID`, "/"+subDir)
-		}
-	}
-	return nil
-}
-
 // outside opens a folder of the share that is not Pannier's.
 func (st *store) outside(subDir string) (tree.Dir, error) {
-	if err := st.checkSubDir(subDir); err != nil {
+	if err := layout.CheckSubDir(subDir, st.Remote != nil); err != nil {
 		return tree.Dir{}, err
 	}
 	dir, err := freshSub(st.root, st.inShare(subDir))
 	if missing(err) {
-		return dir, volume.NotFound.Errorf("%s has no folder %q (links are not followed); make it, or correct subDir", st.Address, subDir)
+		return dir, layout.ErrNoSubDir(st.Address, subDir)
 	}
 	return dir, err
 }

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/pannier-csi/pannier/plugin/config"
+	"github.com/pannier-csi/pannier/plugin/layout"
 	"github.com/pannier-csi/pannier/plugin/mount"
 	"github.com/pannier-csi/pannier/plugin/tree"
 	"github.com/pannier-csi/pannier/plugin/volume"
@@ -41,7 +42,7 @@ func (d *Driver) Publish(ctx context.Context, req volume.MountRequest) error {
 	if err != nil {
 		return err
 	}
-	req.ReadOnly = req.ReadOnly || !req.Access.Writes() || s.site.flags.ReadOnly()
+	req.ReadOnly = req.ReadOnly || !req.Access.Writes() || s.site.Flags.ReadOnly()
 	p := &publication{req, s, d.Orchestrator.HostPath(req.Target), map[string]time.Time{}, s.site}
 	if d.Orchestrator.Contained() {
 		if err := d.propagation.Check(filepath.Dir(p.path)); err != nil {
@@ -49,7 +50,7 @@ func (d *Driver) Publish(ctx context.Context, req volume.MountRequest) error {
 		}
 	}
 	return d.persist(ctx, func() error {
-		_, err := visit(ctx, d, s.site, lockName(s.id), func(st *store) (none, error) { return none{}, st.publish(ctx, p) })
+		_, err := visit(ctx, d, s.site, lockName(s.Entry), func(st *store) (none, error) { return none{}, st.publish(ctx, p) })
 		return err
 	})
 }
@@ -59,7 +60,7 @@ func (d *Driver) withGroup(req volume.MountRequest) volume.Ref {
 	if !d.Backend.Groups || req.Group == "" {
 		return req.Ref
 	}
-	if context, err := d.read(config.InContext, req.Context); err == nil && !context.Has(KeyGID) {
+	if context, err := d.finder.Read(config.InContext, req.Context); err == nil && !context.Has(KeyGID) {
 		req.Context = config.Values(req.Context).Over(config.Values{KeyGID.Name: req.Group})
 	}
 	return req.Ref
@@ -83,8 +84,8 @@ func (st *store) publish(ctx context.Context, p *publication) error {
 	if e != nil {
 		err = e.hold(p, &u, done)
 	}
-	if e != nil && !p.ours && errors.Is(err, fs.ErrPermission) { // another login made the folder of holds
-		st.d.Log.Warn(unguarded, "volume", p.ID, "error", err)
+	if e != nil && !p.Ours && errors.Is(err, fs.ErrPermission) { // another login made the folder of holds
+		st.d.Log.Warn(layout.Unguarded, "volume", p.ID, "error", err)
 		st.d.journal.remove(u)
 		e, u.Hold, u.Entry, err = nil, "", "", nil
 	}
@@ -107,8 +108,8 @@ func (st *store) publish(ctx context.Context, p *publication) error {
 
 // openToMount opens the folder to bind, and the entry to hold if there is one.
 func (st *store) openToMount(ctx context.Context, p *publication, u *use) (e *entry, data tree.Dir, err error) {
-	if p.ours {
-		if e, err = st.entry(p.id); err != nil {
+	if p.Ours {
+		if e, err = st.entry(p.Entry); err != nil {
 			return nil, data, err
 		}
 		if data, err = p.site.adopt(e.dataToMount(ctx, p, u)); err != nil {
@@ -137,13 +138,13 @@ func (e *entry) dataToMount(ctx context.Context, p *publication, u *use) (tree.D
 	}
 	if e.st.NoOwners {
 		owned := *p.view
-		others := maps.Clone(owned.settings.Values)
-		for _, key := range ownerKeys { // the store's are for new volumes
+		others := maps.Clone(owned.Settings.Values)
+		for _, key := range layout.OwnerKeys { // the store's are for new volumes
 			delete(others, key.Name)
 		}
-		owned.settings.Values = p.context.Over(pick(e.values(), ownerKeys...)).Over(others)
+		owned.Settings.Values = p.Keys.Over(pick(e.Values(), layout.OwnerKeys...)).Over(others)
 		var err error
-		if owned.Location, err = e.st.d.Backend.Locate(owned.settings); err != nil {
+		if owned.Location, err = e.st.d.Backend.Locate(owned.Settings); err != nil {
 			return tree.Dir{}, err
 		}
 		p.view = &owned
@@ -215,13 +216,13 @@ func (e *entry) hold(p *publication, u *use, mounted bool) error {
 			return err
 		}
 	}
-	if p.Access == volume.SingleMountWriter && h.writes() && !mounted {
+	if p.Access == volume.SingleMountWriter && h.Writes() && !mounted {
 		all, err := hs.list()
 		if err != nil {
 			return err
 		}
-		if slices.ContainsFunc(all, func(o hold) bool { return o.holder == h.holder && o.mount != h.mount && o.writes() }) {
-			return volume.Refused.Errorf("%s allows one writing mount, and this node has one; unpublish that first", e)
+		if err := h.CheckSoleMount(e.String(), all); err != nil {
+			return err
 		}
 	}
 	u.Hold = h.String()
@@ -229,28 +230,21 @@ func (e *entry) hold(p *publication, u *use, mounted bool) error {
 		return err
 	}
 	if mounted {
-		return errors.Join(e.st.beatIfDue(h.holder), mark(hs.Dir, u.Hold))
+		return errors.Join(e.st.beatIfDue(h.Holder), mark(hs.Dir, u.Hold))
 	}
 	return hs.claim(h, p.firstSeen)
 }
 
-// holdKind takes the stricter of what the job asks for and what the volume was created for. Nomad checks neither.
-func (e *entry) holdKind(p *publication) (holdKind, error) {
-	widened := p.context.Bool(keyMultiWriter)
-	switch {
-	case p.ReadOnly:
-		return reading, nil
-	case !widened && !e.allows(volume.SingleNodeWriter):
-		return "", volume.Refused.Errorf(`%s was created for reading only; mount it read-only, or allow writing with multiWriter = "true" in its context`, e)
-	case p.Access == volume.MultiNodeMultiWriter && (widened || e.allows(p.Access)):
-		return writing, nil
+func (e *entry) holdKind(p *publication) (layout.HoldKind, error) {
+	if p.ReadOnly {
+		return layout.Reading, nil
 	}
-	return writingOnly, nil
+	return e.WriterKind(p.Access, p.Keys)
 }
 
 func (st *store) bind(ctx context.Context, p *publication, data tree.Dir) error {
 	if !p.ReadOnly {
-		if err := st.setOwner(data, p.context, -1); err != nil {
+		if err := st.setOwner(data, p.Keys, -1); err != nil {
 			return err
 		}
 	}
@@ -270,7 +264,7 @@ func (st *store) bind(ctx context.Context, p *publication, data tree.Dir) error 
 	if err != nil {
 		return err
 	}
-	if err = st.d.binder.Bind(data, p.path, p.view.flags, p.ReadOnly); err != nil {
+	if err = st.d.binder.Bind(data, p.path, p.view.Flags, p.ReadOnly); err != nil {
 		_ = unix.Rmdir(p.path)
 	}
 	if errors.Is(err, unix.EINVAL) && st.Remote != nil {

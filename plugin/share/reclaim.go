@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/pannier-csi/pannier/plugin/layout"
 	"github.com/pannier-csi/pannier/plugin/tree"
 	"github.com/pannier-csi/pannier/plugin/volume"
 )
@@ -50,14 +51,14 @@ func (d *Driver) reclaim(m *monitor) {
 	if d.life.Err() != nil {
 		return
 	}
-	if s.name == "" && errors.Is(err, volume.Denied) {
+	if s.Name == "" && errors.Is(err, volume.Denied) {
 		m.reclaimBy(time.Now().Add(reclaimEvery)) // its secrets come with a volume's next call
 		return
 	}
 	if m.locked(func() { m.stuck = err }); err != nil {
 		d.Log.Warn("cannot empty the trash", "store", m.label, "error", err)
 		m.reclaimBy(time.Now().Add(d.silence()))
-	} else if s.name != "" {
+	} else if s.Name != "" {
 		m.reclaimBy(time.Now().Add(reclaimEvery))
 	}
 }
@@ -83,7 +84,7 @@ func (st *store) eachIn(folder string, visit func(dir tree.Dir, name string) err
 
 // reclaimTrash removes what has expired. Like all reclaiming, it passes over names that Pannier did not make.
 func (st *store) reclaimTrash(ctx context.Context) error {
-	return st.eachIn(trashDir, func(trash tree.Dir, name string) error {
+	return st.eachIn(layout.TrashDir, func(trash tree.Dir, name string) error {
 		t, ok := parseTrashed(name)
 		switch {
 		case erasingPattern.MatchString(name):
@@ -100,7 +101,7 @@ func (st *store) reclaimTrash(ctx context.Context) error {
 // reclaimWork removes the unfinished work of processes that have died.
 func (st *store) reclaimWork(ctx context.Context) error {
 	own := st.d.state
-	return st.eachIn(workDir, func(work tree.Dir, name string) error {
+	return st.eachIn(layout.WorkDir, func(work tree.Dir, name string) error {
 		m := workPattern.FindStringSubmatch(name)
 		if m == nil {
 			return nil
@@ -117,7 +118,7 @@ func (st *store) reclaimWork(ctx context.Context) error {
 }
 
 func (st *store) reclaimHeartbeats() error {
-	return st.eachIn(nodesDir, func(nodes tree.Dir, name string) error {
+	return st.eachIn(layout.NodesDir, func(nodes tree.Dir, name string) error {
 		if seen, err := modified(nodes, name); err != nil || !holderPattern.MatchString(name) || time.Since(seen) < abandonedAfter {
 			return err
 		}
@@ -128,14 +129,14 @@ func (st *store) reclaimHeartbeats() error {
 // erase removes a trashed entry or a piece of work. It renames it first, so that whoever is restoring or committing
 // it at this moment either wins the whole of it or fails.
 func (st *store) erase(ctx context.Context, parent tree.Dir, name string) error {
-	trash, err := st.folder(trashDir)
+	trash, err := st.folder(layout.TrashDir)
 	if err != nil {
 		return err
 	}
 	defer trash.Close()
 	if !strings.HasPrefix(name, erasing) {
-		if held, _ := st.list(trashDir + "/" + name + "/" + holdsDir); len(held) > 0 {
-			return volume.Refused.Errorf("%s/%s was mounted while it was being deleted; get it back with `pannier trash restore`", trashDir, name)
+		if held, _ := st.list(layout.TrashDir + "/" + name + "/" + layout.HoldsDir); len(held) > 0 {
+			return volume.Refused.Errorf("%s/%s was mounted while it was being deleted; get it back with `pannier trash restore`", layout.TrashDir, name)
 		}
 		doomed := erasing + volume.Token()
 		if err := parent.Rename(name, trash, doomed); missing(err) {
@@ -166,14 +167,14 @@ func (st *store) releaseQuota(ctx context.Context, parent tree.Dir, name string)
 	defer e.close()
 	if e.damaged { // a piece of work has its entry one level down
 		names, _ := dir.Names()
-		if len(names) == 1 && tokenPattern.MatchString(names[0]) {
+		if len(names) == 1 && layout.TokenPattern.MatchString(names[0]) {
 			return st.releaseQuota(ctx, dir, names[0])
 		}
 	}
 	if e.Project == 0 {
 		return nil
 	}
-	if err := tree.Remove(ctx, dir, dataDir); err != nil {
+	if err := tree.Remove(ctx, dir, layout.DataDir); err != nil {
 		return err
 	}
 	if err := st.Quota.Limit(dir, e.Project, 0); !errors.Is(err, volume.Unsupported) {

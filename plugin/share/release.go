@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/pannier-csi/pannier/plugin/layout"
 	"github.com/pannier-csi/pannier/plugin/volume"
 )
 
@@ -18,10 +19,10 @@ type Released struct {
 // so of several machines with one node ID only the dead ones lose theirs.
 func (d *Driver) Release(ctx context.Context, scope Scope, node string, force bool) ([]Released, error) {
 	return inScope(ctx, d, scope, func(st *store) (all []Released, err error) {
-		for _, shelf := range []string{volumesDir, snapshotsDir, registeredDir} {
+		for _, shelf := range []string{layout.VolumesDir, layout.SnapshotsDir, layout.RegisteredDir} {
 			err = st.each(ctx, shelf, "", func(e *entry) (bool, error) {
-				return true, e.describeHolds(func(hs holds, h hold, described volume.Hold) error {
-					if h.node != shortNode(node) && h.holder != node {
+				return true, e.describeHolds(func(hs holds, h layout.Hold, described volume.Hold) error {
+					if h.Node != layout.ShortNode(node) && h.Holder != node {
 						return nil
 					}
 					kept := !described.Silent && !force

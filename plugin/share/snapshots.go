@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/pannier-csi/pannier/plugin/config"
+	"github.com/pannier-csi/pannier/plugin/layout"
 	"github.com/pannier-csi/pannier/plugin/volume"
 )
 
@@ -19,7 +20,7 @@ const (
 
 // CreateSnapshot records a snapshot and copies the volume into it. The snapshot is ready once it has its data folder.
 func (d *Driver) CreateSnapshot(ctx context.Context, req volume.SnapshotRequest) (volume.Snapshot, error) {
-	values, err := append(config.Keys{keyOnDelete, keyKeepFor}, d.Backend.SnapshotKeys...).Read(config.InParameters, req.Parameters)
+	values, err := append(config.Keys{layout.KeyOnDelete, layout.KeyKeepFor}, d.Backend.SnapshotKeys...).Read(config.InParameters, req.Parameters)
 	if err != nil {
 		return volume.Snapshot{}, err
 	}
@@ -31,8 +32,8 @@ func (d *Driver) CreateSnapshot(ctx context.Context, req volume.SnapshotRequest)
 	if err != nil {
 		return volume.Snapshot{}, err
 	}
-	for _, key := range d.address {
-		if values.Has(key) && values.Text(key) != s.settings.Text(key) {
+	for _, key := range d.finder.Address {
+		if values.Has(key) && values.Text(key) != s.Settings.Text(key) {
 			return volume.Snapshot{}, volume.Invalid.Errorf("key %q is not the volume's, and a snapshot stays in its volume's store; remove the key", key.Name)
 		}
 	}
@@ -81,7 +82,7 @@ func (st *store) recordSnapshot(ctx context.Context, source volume.ID, m meta) (
 		}
 		defer original.close()
 		m.Capacity = original.Capacity
-		m.Settings = pick(original.values(), ownerKeys...).Over(pick(st.settings.Values, keyOnDelete, keyKeepFor))
+		m.Settings = pick(original.Values(), layout.OwnerKeys...).Over(pick(st.Settings.Values, layout.KeyOnDelete, layout.KeyKeepFor))
 		b, err := st.begin(true, m)
 		if err != nil {
 			return volume.Snapshot{}, err
@@ -108,7 +109,7 @@ func (d *Driver) copySnapshot(ctx context.Context, j *job, s *site, source, id v
 				return err
 			}
 			defer e.close()
-			if err = b.dir.Rename(dataDir, e.dir, dataDir); err != nil {
+			if err = b.dir.Rename(layout.DataDir, e.dir, layout.DataDir); err != nil {
 				if snapshot, _ := e.describeSnapshot(); !snapshot.Ready { // else another controller was quicker
 					return err
 				}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/pannier-csi/pannier/plugin/config"
+	"github.com/pannier-csi/pannier/plugin/layout"
 	"github.com/pannier-csi/pannier/plugin/volume"
 )
 
@@ -48,17 +49,17 @@ func (d *Driver) Stage(ctx context.Context, req volume.MountRequest) error {
 		}
 	}
 	err = d.persist(ctx, func() error {
-		_, err := visit(ctx, d, s.site, lockName(s.id), func(st *store) (none, error) {
-			if !s.ours {
+		_, err := visit(ctx, d, s.site, lockName(s.Entry), func(st *store) (none, error) {
+			if !s.Ours {
 				return none{}, st.checkRegistered(s)
 			}
-			dir, err := st.entryDir(s.id, st.retrying)
+			dir, err := st.entryDir(s.Entry, st.retrying)
 			if err != nil {
 				return none{}, err
 			}
 			defer dir.Close()
-			e := &entry{meta: meta{Name: s.id.Key}, id: s.id, st: st, dir: dir} // its record would cost three round trips
-			if namespace := d.Orchestrator.Namespace(req.Staging); namespace != "" && !s.context.Bool(keyAnyNamespace) {
+			e := &entry{meta: meta{Name: s.Entry.Key}, id: s.Entry, st: st, dir: dir} // its record would cost three round trips
+			if namespace := d.Orchestrator.Namespace(req.Staging); namespace != "" && !s.Keys.Bool(layout.KeyAnyNamespace) {
 				return none{}, e.claimNamespace(namespace)
 			}
 			return none{}, nil

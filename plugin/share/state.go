@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/pannier-csi/pannier/plugin/layout"
 	"github.com/pannier-csi/pannier/plugin/volume"
 )
 
@@ -54,8 +55,8 @@ func openState(dir string) (*state, error) {
 		return nil, err
 	}
 	s.booted = time.Now().Add(-time.Duration(system.Uptime) * time.Second)
-	s.boot = volume.Digest(string(boot))[:8]
-	s.holder = s.boot + volume.Digest(s.secret)[:8]
+	holder := layout.NewHolder(string(boot), s.secret)
+	s.boot, s.holder = holder.Boot(), string(holder)
 	if s.alive, err = os.OpenFile(s.path("alive"), os.O_RDWR|os.O_CREATE, 0o600); err != nil {
 		return nil, err
 	}
@@ -82,10 +83,10 @@ func (s *state) othersRunning(process int64) bool {
 // remember notes a store, so that its trash is emptied after a restart and its absence is noticed.
 func (s *state) remember(st *store) error {
 	path, seen := s.seen(st.site)
-	if seen || st.ref == "" {
+	if seen || st.Ref == "" {
 		return nil
 	}
-	if err := os.WriteFile(path, []byte(st.ref), 0o600); err != nil && volume.KindOf(err) != volume.Full {
+	if err := os.WriteFile(path, []byte(st.Ref), 0o600); err != nil && volume.KindOf(err) != volume.Full {
 		return fmt.Errorf("cannot write to --data-dir: %w", err)
 	}
 	return nil

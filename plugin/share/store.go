@@ -2,45 +2,17 @@ package share
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"io/fs"
 	"os"
-	"regexp"
-	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/pannier-csi/pannier/plugin/layout"
 	"github.com/pannier-csi/pannier/plugin/tree"
 	"github.com/pannier-csi/pannier/plugin/volume"
 )
-
-const (
-	format = 1
-
-	// baseFolder keeps a store apart from all else on a share, whose owner may well have a "work" or a "trash".
-	baseFolder    = "pannier"
-	storeFile     = "store.json"
-	volumesDir    = "volumes"
-	snapshotsDir  = "snapshots"
-	registeredDir = "registered"
-	workDir       = "work"
-	trashDir      = "trash"
-	nodesDir      = "nodes"
-	maxRecord     = 64 << 10
-)
-
-var (
-	storeDirs    = []string{volumesDir, snapshotsDir, registeredDir, workDir, trashDir, nodesDir}
-	tokenPattern = regexp.MustCompile(`^` + volume.TokenPattern + `$`)
-)
-
-// storeRecord is store.json.
-type storeRecord struct {
-	Format int    `json:"format"`
-	ID     string `json:"id"`
-}
 
 // store is an open store. Its methods may block for as long as its server is dead, so only workers call them.
 type store struct {
@@ -84,7 +56,7 @@ func missing(err error) bool { return errors.Is(err, unix.ENOENT) || errors.Is(e
 // inBase returns the path from the root to a path in the store.
 func (st *store) inBase(path string) string {
 	if st.Remote != nil || st.mountKey != "" {
-		return st.inShare(baseFolder + "/" + path)
+		return st.inShare(layout.BaseFolder + "/" + path)
 	}
 	return path
 }
@@ -110,9 +82,9 @@ func (st *store) identify() error {
 		return err
 	}
 	defer base.Close()
-	info, err := base.Stat(storeFile)
+	info, err := base.Stat(layout.StoreFile)
 	if missing(err) && st.Shared && base.Refresh() == nil {
-		info, err = base.Stat(storeFile)
+		info, err = base.Stat(layout.StoreFile)
 	}
 	if missing(err) {
 		return nil
@@ -124,19 +96,13 @@ func (st *store) identify() error {
 	if st.id = st.monitor.identity(stamp); st.id != "" {
 		return nil
 	}
-	data, err := base.ReadFile(storeFile, maxRecord)
+	data, err := base.ReadFile(layout.StoreFile, layout.MaxRecord)
 	if err != nil || len(data) == 0 { // empty: a controller is making the store, or died doing so
 		return err
 	}
-	var record storeRecord
-	err = json.Unmarshal(data, &record)
-	if record.Format > format {
-		return volume.Refused.Errorf("its format is %d and this Pannier knows only %d; upgrade the plugin", record.Format, format)
+	if st.id, err = layout.StoreIdentity(data); err != nil {
+		return err
 	}
-	if err != nil || record.Format != format || !tokenPattern.MatchString(record.ID) {
-		return volume.Refused.Errorf(`its %s is damaged; restore it as {"format":1,"id":"<the fifth field of any of its volumes' IDs>"}`, storeFile)
-	}
-	st.id = record.ID
 	st.monitor.identified(stamp, st.id)
 	return st.d.state.remember(st)
 }
@@ -151,14 +117,13 @@ func (st *store) expect(id volume.ID) error {
 		return volume.Refused.Errorf("%s %s was not made in this store on node %s; check that the store's disk is mounted, or use the plugin ID of the node that owns it (the job's `nodes` variable gives each node one)",
 			id.Noun(), id.Key, st.d.NodeID)
 	}
-	return volume.Refused.Errorf("%s is not the store that %s %s was made in: its %s is missing or another's; check that the file system is mounted and the address is right",
-		st.Address, id.Noun(), id.Key, storeFile)
+	return layout.ErrOtherStore(st.Address, id)
 }
 
 // vanished fails if this plugin has seen a store at this place and now sees none.
 func (st *store) vanished() error {
 	if path, seen := st.d.state.seen(st.site); seen && st.id == "" {
-		return volume.Refused.Errorf("%s held a store and now has no %s; mount its file system, or remove %s to start a new store there", st.Address, storeFile, path)
+		return volume.Refused.Errorf("%s held a store and now has no %s; mount its file system, or remove %s to start a new store there", st.Address, layout.StoreFile, path)
 	}
 	return nil
 }
@@ -177,7 +142,7 @@ func (st *store) establish() error {
 		}
 	}
 	if st.Remote != nil {
-		if err := st.makeOutside(st.inShare(baseFolder)); err != nil {
+		if err := st.makeOutside(st.inShare(layout.BaseFolder)); err != nil {
 			return err
 		}
 	}
@@ -191,20 +156,19 @@ func (st *store) establish() error {
 		if err != nil {
 			return err
 		}
-		taken := slices.IndexFunc(names, func(name string) bool { return slices.Contains(storeDirs, name) })
+		taken := layout.CheckVacant(st.Address, st.inBase(""), names)
 		switch err := st.identify(); {
 		case err != nil || st.id != "":
 			return err
-		case taken >= 0:
-			return volume.Refused.Errorf("%s has a folder %q but no %s, so that folder is not Pannier's to use; give the store an empty folder",
-				st.Address, st.inBase(names[taken]), storeFile)
-		case time.Since(start) > 3*time.Second: // the controller that made the empty file has died
-			if err := base.Unlink(storeFile); err != nil {
+		case taken != nil:
+			return taken
+		case time.Since(start) > layout.FoundingTime: // the controller that made the empty file has died
+			if err := base.Unlink(layout.StoreFile); err != nil {
 				return err
 			}
 			start = time.Now()
 		}
-		err = writeRecord(base, storeFile, storeRecord{format, volume.Token()}, durable)
+		err = writeRecord(base, layout.StoreFile, layout.NewStoreRecord(), durable)
 		if errors.Is(err, fs.ErrExist) {
 			time.Sleep(20 * time.Millisecond)
 			err = nil
@@ -228,7 +192,7 @@ func (st *store) folder(name string) (tree.Dir, error) {
 	}
 	defer base.Close()
 	mode := uint32(0o700)
-	if name == volumesDir {
+	if name == layout.VolumesDir {
 		mode = 0o755 // each volume has a closed folder of its own
 	}
 	if err := base.Mkdir(name, mode); err != nil && !errors.Is(err, fs.ErrExist) {

@@ -4,32 +4,22 @@ import (
 	"context"
 	"maps"
 
-	"github.com/pannier-csi/pannier/plugin/config"
+	"github.com/pannier-csi/pannier/plugin/layout"
 	"github.com/pannier-csi/pannier/plugin/tree"
 )
-
-// ownKeys lists the back end's keys that do not say where a store is, or only the recorded ones.
-func (d *Driver) ownKeys(recordedOnly bool) (keys config.Keys) {
-	for _, key := range d.Backend.Keys {
-		if !key.Address && (key.Recorded || !recordedOnly) {
-			keys = append(keys, key)
-		}
-	}
-	return keys
-}
 
 // recallParameters gives a publication what the volume was created with, since a mount comes with no parameters.
 func (e *entry) recallParameters(p *publication) (err error) {
 	d := e.st.d
-	values := pick(e.Parameters, d.ownKeys(true)...)
+	values := pick(e.Parameters, d.finder.OwnKeys(true)...)
 	if len(values) == 0 {
 		return nil
 	}
-	options := values.Text(keyMountOptions) + "," + p.context.Text(keyMountOptions)
-	maps.Copy(values, p.context)
-	values[keyMountOptions.Name] = options
+	options := values.Text(layout.KeyMountOptions) + "," + p.Keys.Text(layout.KeyMountOptions)
+	maps.Copy(values, p.Keys)
+	values[layout.KeyMountOptions.Name] = options
 	if p.view, err = d.follow(e.id.Store, values, p.Secrets, p.Flags); err == nil {
-		p.ReadOnly = p.ReadOnly || p.view.flags.ReadOnly()
+		p.ReadOnly = p.ReadOnly || p.view.Flags.ReadOnly()
 	}
 	return err
 }

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/pannier-csi/pannier/plugin/config"
+	"github.com/pannier-csi/pannier/plugin/layout"
 	"github.com/pannier-csi/pannier/plugin/volume"
 )
 
@@ -24,7 +25,7 @@ type trashed struct {
 	id      volume.ID
 	deleted time.Time
 	expires time.Time // zero if never
-	policy  policy
+	policy  layout.Policy
 }
 
 var trashPattern = regexp.MustCompile(
@@ -33,9 +34,9 @@ var trashPattern = regexp.MustCompile(
 func (t trashed) String() string {
 	expires := strconv.FormatInt(t.expires.UnixMilli(), 10)
 	if t.expires.IsZero() {
-		expires = string(retain)
-		if t.policy == archive {
-			expires = string(archive)
+		expires = string(layout.Retain)
+		if t.policy == layout.Archive {
+			expires = string(layout.Archive)
 		}
 	}
 	return fmt.Sprintf("%d.%s.%s.%s.%s", t.deleted.UnixMilli(), expires, t.id.Noun(), t.id.Key, t.id.Generation)
@@ -47,9 +48,9 @@ func parseTrashed(name string) (trashed, bool) {
 		return trashed{}, false
 	}
 	deleted, _ := strconv.ParseInt(m[1], 10, 64)
-	t := trashed{id: volume.ID{Snapshot: m[3] == "snapshot", Key: m[4], Generation: m[5]}, deleted: time.UnixMilli(deleted), policy: policy(m[2])}
+	t := trashed{id: volume.ID{Snapshot: m[3] == "snapshot", Key: m[4], Generation: m[5]}, deleted: time.UnixMilli(deleted), policy: layout.Policy(m[2])}
 	if expires, err := strconv.ParseInt(m[2], 10, 64); err == nil {
-		t.expires, t.policy = time.UnixMilli(expires), toTrash
+		t.expires, t.policy = time.UnixMilli(expires), layout.ToTrash
 	}
 	return t, true
 }
@@ -109,7 +110,7 @@ func inScope[T any](ctx context.Context, d *Driver, scope Scope, task func(*stor
 		}
 	}
 	if len(scope.Parameters) > 0 {
-		values, err := d.read(config.InContext, scope.Parameters)
+		values, err := d.finder.Read(config.InContext, scope.Parameters)
 		if err != nil {
 			return nil, err
 		}
@@ -120,7 +121,7 @@ func inScope[T any](ctx context.Context, d *Driver, scope Scope, task func(*stor
 		sites = []*site{s}
 	}
 	if len(sites) == 0 {
-		return nil, volume.Invalid.Errorf("no store is known; give --config-path, or the address with --param (%s)", d.addressNames())
+		return nil, volume.Invalid.Errorf("no store is known; give --config-path, or the address with --param (%s)", d.finder.AddressNames())
 	}
 	var all []T
 	var failures []error
@@ -148,15 +149,15 @@ func inScope[T any](ctx context.Context, d *Driver, scope Scope, task func(*stor
 // Trash lists what can be restored, newest first. It may return items together with the errors of other stores.
 func (d *Driver) Trash(ctx context.Context, scope Scope) ([]TrashItem, error) {
 	items, err := inScope(ctx, d, scope, func(st *store) ([]TrashItem, error) {
-		names, err := st.list(trashDir)
+		names, err := st.list(layout.TrashDir)
 		var items []TrashItem
 		for _, name := range names {
 			t, ok := parseTrashed(name)
 			if !ok || t.expires.Equal(t.deleted) {
 				continue
 			}
-			t.id.StoreID, t.id.Store = st.id, st.ref
-			dir, err := st.dir(trashDir + "/" + name)
+			t.id.StoreID, t.id.Store = st.id, st.Ref
+			dir, err := st.dir(layout.TrashDir + "/" + name)
 			if missing(err) {
 				continue
 			}
@@ -193,12 +194,12 @@ func PickTrash(items []TrashItem, word string) (TrashItem, error) {
 func (d *Driver) Restore(ctx context.Context, item TrashItem) error {
 	id := item.folder.id
 	_, err := control(ctx, d, item.site, lockName(id), func(st *store) (none, error) {
-		trash, err := st.folder(trashDir)
+		trash, err := st.folder(layout.TrashDir)
 		if err != nil {
 			return none{}, err
 		}
 		defer trash.Close()
-		shelf, err := st.folder(shelfOf(id.Snapshot))
+		shelf, err := st.folder(layout.Shelf(id.Snapshot))
 		if err != nil {
 			return none{}, err
 		}
@@ -208,7 +209,7 @@ func (d *Driver) Restore(ctx context.Context, item TrashItem) error {
 			return none{}, gone(item, err)
 		}
 		defer folder.Close()
-		if err := errors.Join(unlessExists(folder.Mkdir(holdsDir, 0o700)), unlessExists(shelf.Mkdir(id.Key, st.keyMode(id)))); err != nil {
+		if err := errors.Join(unlessExists(folder.Mkdir(layout.HoldsDir, 0o700)), unlessExists(shelf.Mkdir(id.Key, st.keyMode(id)))); err != nil {
 			return none{}, err
 		}
 		parent, err := shelf.Sub(id.Key)
@@ -238,7 +239,7 @@ func gone(item TrashItem, err error) error {
 // Purge removes an item for good, and takes as long as that does.
 func (d *Driver) Purge(ctx context.Context, item TrashItem) error {
 	_, err := visit(ctx, d, item.site, "", func(st *store) (none, error) {
-		trash, err := st.folder(trashDir)
+		trash, err := st.folder(layout.TrashDir)
 		if err != nil {
 			return none{}, err
 		}

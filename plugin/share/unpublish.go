@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/pannier-csi/pannier/plugin/layout"
 	"github.com/pannier-csi/pannier/plugin/mount"
 	"github.com/pannier-csi/pannier/plugin/volume"
 )
@@ -58,8 +59,8 @@ func (d *Driver) dropUnnoted(ctx context.Context, id, target string) error {
 		if _, again := d.journal.get(id, target); again {
 			return none{}, nil
 		}
-		return none{}, e.describeHolds(func(hs holds, h hold, _ volume.Hold) error {
-			if h.mount != d.mountDigest(target) {
+		return none{}, e.describeHolds(func(hs holds, h layout.Hold, _ volume.Hold) error {
+			if h.Mount != d.mountDigest(target) {
 				return nil
 			}
 			return hs.Unlink(h.String())

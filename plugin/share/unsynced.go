@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/pannier-csi/pannier/plugin/layout"
 	"github.com/pannier-csi/pannier/plugin/tree"
 	"github.com/pannier-csi/pannier/plugin/volume"
 )
@@ -33,11 +34,11 @@ func (e *entry) checkSynced() error {
 	if e.st.Shared || e.Source == "" {
 		return nil
 	}
-	names, err := e.st.list(workDir)
+	names, err := e.st.list(layout.WorkDir)
 	for _, name := range names {
 		if boot, marked := strings.CutPrefix(name, unsyncedMark+e.id.Generation+"."); marked && boot != e.st.d.state.boot {
 			return volume.Refused.Errorf("the host went down before %s was written to disk, so its files may be cut short; delete it and copy again, or remove %s/%s/%s to use it as it is",
-				e, e.st.Address, workDir, name)
+				e, e.st.Address, layout.WorkDir, name)
 		}
 	}
 	return err
@@ -46,7 +47,7 @@ func (e *entry) checkSynced() error {
 // syncCopies writes this boot's copies to disk, and takes their marks away.
 func (st *store) syncCopies() error {
 	synced := false
-	return st.eachIn(workDir, func(work tree.Dir, name string) error {
+	return st.eachIn(layout.WorkDir, func(work tree.Dir, name string) error {
 		if !strings.HasPrefix(name, unsyncedMark) || !strings.HasSuffix(name, "."+st.d.state.boot) {
 			return nil
 		}

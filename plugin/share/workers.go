@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/pannier-csi/pannier/plugin/layout"
 	"github.com/pannier-csi/pannier/plugin/volume"
 )
 
@@ -153,7 +154,7 @@ func (d *Driver) persist(ctx context.Context, step func() error) error {
 	for pause := 20 * time.Millisecond; ; pause = min(2*pause, d.beatEvery()/4) {
 		start := time.Now()
 		err := step()
-		_, waiting := errors.AsType[contested](err)
+		_, waiting := errors.AsType[layout.ContestedError](err)
 		switch kind := volume.KindOf(err); {
 		case kind == volume.TimedOut && last != nil:
 			return last // it names the cause

@@ -19,11 +19,11 @@ func (d *Driver) pickByZone(values config.Values, wanted []string) error {
 	if values.Has(KeyZone) {
 		wanted = []string{values.Text(KeyZone)}
 	}
-	if len(wanted) == 0 || values.Has(KeyStore) || slices.ContainsFunc(d.address, values.Has) {
+	if len(wanted) == 0 || values.Has(KeyStore) || slices.ContainsFunc(d.finder.Address, values.Has) {
 		return nil
 	}
 	current := d.Config.Current()
-	names := append([]string{d.defaultStore()}, current.StoreNames()...)
+	names := append([]string{d.finder.DefaultStore()}, current.StoreNames()...)
 	for _, zone := range wanted {
 		if at := slices.IndexFunc(names, func(name string) bool { return current.Stores[name].Values.Text(KeyZone) == zone }); at >= 0 {
 			values[KeyStore.Name] = names[at]
@@ -35,7 +35,7 @@ func (d *Driver) pickByZone(values config.Values, wanted []string) error {
 
 // bindToZone keeps the volume to its store's zone, if this cluster uses zones. Elsewhere no node would qualify.
 func (d *Driver) bindToZone(o *order, values config.Values) error {
-	zone := o.site.settings.Text(KeyZone)
+	zone := o.site.Settings.Text(KeyZone)
 	if zone != "" && len(o.Zones) > 0 && !slices.Contains(o.Zones, zone) {
 		return o.site.wrap(volume.Full.Errorf("it is in zone %s, and the topology asks for %.200s; name a store there, or change the request", zone, strings.Join(o.Zones, " or ")))
 	}

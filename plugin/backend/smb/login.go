@@ -3,14 +3,15 @@ package smb
 import (
 	"cmp"
 	"encoding/base64"
+	"encoding/binary"
 	"errors"
 	"regexp"
 	"strings"
 	"unicode"
 
 	"github.com/pannier-csi/pannier/plugin/config"
+	"github.com/pannier-csi/pannier/plugin/layout"
 	"github.com/pannier-csi/pannier/plugin/mount"
-	"github.com/pannier-csi/pannier/plugin/share"
 	"github.com/pannier-csi/pannier/plugin/volume"
 )
 
@@ -60,6 +61,7 @@ func parseTickets(text string) (string, error) {
 // login is who to mount as.
 type login struct {
 	guest, kerberos  bool
+	stores           bool // it is the store's, not the volume's
 	username, domain string
 	password         config.Secret
 	tickets          config.Secret
@@ -67,7 +69,7 @@ type login struct {
 
 // loginFor takes the volume's secrets, or else credentials among its mount flags, or else the store's. It never mixes
 // one's user with another's password.
-func loginFor(s share.Settings, options mount.Options) (login, error) {
+func loginFor(s layout.Settings, options mount.Options) (login, error) {
 	given := s.Given.Settle(usualNames, opposites)
 	flavor, _ := options.Get("sec")
 	l := login{kerberos: strings.HasPrefix(flavor, "krb5"), guest: options.Has("guest") || flavor == "none"}
@@ -93,7 +95,7 @@ func loginFor(s share.Settings, options mount.Options) (login, error) {
 	l.guest = l.guest && l.password.Reveal() == ""
 	configured, _ := s.Configured.Get("port")
 	port, moved := given.Get("port")
-	if stores := !ownSecrets && !ownFlags && l.password.Reveal()+l.tickets.Reveal() != ""; stores && moved && port != cmp.Or(configured, "445") {
+	if l.stores = !ownSecrets && !ownFlags && l.password.Reveal()+l.tickets.Reveal() != ""; l.stores && moved && port != cmp.Or(configured, "445") {
 		return l, volume.Invalid.Errorf("the mount flag port would send the store's credentials to another server than they are for; " +
 			"remove it, or give the volume secrets of its own")
 	}
@@ -120,19 +122,48 @@ func (l login) check() error {
 	return nil
 }
 
-// options returns the login as the kernel reads it: the password comes last, with each comma doubled.
-func (l login) options() mount.Options {
-	options := mount.Options{"username=" + l.username}
-	if l.domain != "" {
-		options = append(options, "domain="+l.domain)
+// principal returns the realm and name of a version 4 ticket cache's owner, still encoded, or nothing.
+func principal(cache string) string {
+	data := []byte(cache)
+	if len(data) < 4 || data[0] != 5 || data[1] != 4 {
+		return ""
 	}
-	if l.guest {
-		return mount.Options{"username=", "password="}
+	start := 4 + int64(binary.BigEndian.Uint16(data[2:])) + 4 // past the header and the name's type
+	word := func(at int64) int64 {
+		if at+4 > int64(len(data)) {
+			return int64(len(data))
+		}
+		return int64(binary.BigEndian.Uint32(data[at:]))
 	}
-	if l.kerberos {
-		// The kernel insists on a name, though the ticket says who logs in.
-		options[0] = "username=" + cmp.Or(l.username, "root")
-		return options
+	end := start + 4
+	for parts := word(start) + 1; parts > 0 && end <= int64(len(data)); parts-- { // the realm, then each part of the name
+		end += 4 + word(end)
 	}
-	return append(options, "password="+strings.ReplaceAll(l.password.Reveal(), ",", ",,"))
+	if end > int64(len(data)) {
+		return ""
+	}
+	return cache[start:end]
+}
+
+// Account is a login as Windows takes it.
+type Account struct {
+	// User is DOMAIN\user, or user@domain.
+	User     string
+	Password config.Secret
+	// Stores says that it is from the operator's files, and not from the volume.
+	Stores bool
+}
+
+// Account fails unless the login has a user and a password, since Windows maps a share with nothing else.
+func (s Share) Account() (Account, error) {
+	l := s.login
+	if l.username == "" || l.password.Reveal() == "" {
+		return Account{}, volume.Denied.Errorf("bad credentials: Windows needs the secrets username and password, and takes no guest or ticket cache; " +
+			"give both in the volume's node-stage secret, or under its store in the secrets file")
+	}
+	// Without a domain Windows fails with error 1312. This one stands for the server's own accounts.
+	if l.domain != "" || !strings.Contains(l.username, "@") {
+		l.username = cmp.Or(l.domain, "localhost") + `\` + l.username
+	}
+	return Account{l.username, l.password, l.stores}, nil
 }

@@ -3,14 +3,13 @@ package smb
 
 import (
 	"errors"
-	"fmt"
 	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/pannier-csi/pannier/plugin/config"
+	"github.com/pannier-csi/pannier/plugin/layout"
 	"github.com/pannier-csi/pannier/plugin/mount"
-	"github.com/pannier-csi/pannier/plugin/share"
 	"github.com/pannier-csi/pannier/plugin/volume"
 )
 
@@ -23,13 +22,11 @@ var (
 	keyShare  = &config.Key{Name: "share", Places: config.Anywhere, Help: "With `server`, another way to write `source`."}
 )
 
-// Backend is the SMB back end.
-var Backend = share.Backend{
-	Name:   "smb",
-	Groups: true,
-	Keys:   config.Keys{keySource, keyServer, keyShare, keyUsername, keyPassword, keyDomain, keyTickets, keyCacheDir},
-	Tidy:   joinSource,
-	Locate: locate,
+// Scheme is how keys and IDs name a share, on every system.
+var Scheme = layout.Scheme{
+	Name: "smb",
+	Keys: config.Keys{keySource, keyServer, keyShare, keyUsername, keyPassword, keyDomain, keyTickets, keyCacheDir},
+	Tidy: joinSource,
 	Transport: regexp.MustCompile(`^(vers=([123](\.[0-9]{1,2}){0,2}|default)|port=[0-9]{1,5}|sec=(none|krb5i?|ntlm(v2|ssp)?i?)|cruid=[0-9]{1,10}|` +
 		`guest|seal|sign|nodfs|noserverino|mfsymlinks|sfu)$`),
 	OldID: oldID,
@@ -39,7 +36,7 @@ func parseSource(text string) (string, error) {
 	text = strings.TrimPrefix(strings.ReplaceAll(text, `\`, "/"), "smb:")
 	host, path, _ := strings.Cut(strings.TrimLeft(text, "/"), "/")
 	host, hostErr := mount.Host(host)
-	path, err := share.CleanPath(path)
+	path, err := layout.CleanPath(path)
 	if hostErr != nil || path == "/" {
 		return "", errors.New("is not a share; write //server/share, with any port as the mount option port= and credentials in secrets")
 	}
@@ -67,7 +64,7 @@ func oldID(id string) map[string]string {
 	if len(fields) < 2 || !strings.Contains(fields[0], "/") {
 		return nil
 	}
-	return map[string]string{keySource.Name: fields[0], share.KeySubDir.Name: fields[1]}
+	return map[string]string{keySource.Name: fields[0], layout.KeySubDir.Name: fields[1]}
 }
 
 var (
@@ -77,41 +74,28 @@ var (
 	elsewhere = []string{"ip", "addr", "unc", "target", "path", "prefixpath", "source"}
 )
 
-func locate(s share.Settings) (share.Location, error) {
-	if !s.Has(keySource) {
-		return share.Location{}, volume.Invalid.Errorf(`key "source" is missing; give the share as //server/share`)
-	}
-	// A login of its own keeps the kernel from lending one volume's session to another's credentials. Deferred closes
-	// crash some kernels when mounts go in parallel, and keep the server from renaming a folder.
-	defaults := mount.Options{"nosharesock", "closetimeo=0"}
-	options := slices.Concat(defaults, ownerOptions(s.Values), s.Configured, s.Given).Settle(usualNames, opposites)
-	switch {
-	case options.Has(elsewhere...):
-		return share.Location{}, volume.Invalid.Errorf("the mount options %s would lead to another place than the key source names; remove them", strings.Join(elsewhere, ", "))
-	case options.Has("credentials"):
-		return share.Location{}, volume.Invalid.Errorf("the mount option credentials would read a file on the host; put username and password in the volume's secrets or the secrets file")
-	case options.Has("sharesock"):
-		return share.Location{}, volume.Invalid.Errorf("the mount option sharesock would let volumes share a login; remove it")
-	}
-	login, err := loginFor(s, options)
-	if err != nil {
-		return share.Location{}, err
-	}
-	r := remote{s.Text(keySource), options.Without("username", "password", "domain", "guest"), login, s.Text(keyCacheDir)}
-	return share.Location{Address: r.source, Remote: r, Shared: true, NoOwners: true}, nil
+// Share is a checked source, with the options and the login to reach it by.
+type Share struct {
+	Source string
+	// Options holds nothing of the login.
+	Options mount.Options
+	login   login
 }
 
-// ownerOptions stand in for chown and chmod, which an SMB server would not keep.
-func ownerOptions(values config.Values) mount.Options {
-	mode := 0o777
-	var options mount.Options
-	for _, key := range []*config.Key{share.KeyUID, share.KeyGID} {
-		if values.Has(key) {
-			options, mode = append(options, key.Name+"="+values.Text(key), "force"+key.Name), 0o770
-		}
+// Settle checks settings. Their mount options win over defaults.
+func Settle(s layout.Settings, defaults ...string) (Share, error) {
+	if !s.Has(keySource) {
+		return Share{}, volume.Invalid.Errorf(`key "source" is missing; give the share as //server/share`)
 	}
-	if values.Has(share.KeyMode) {
-		mode = values.Number(share.KeyMode)
+	options := slices.Concat(defaults, s.Configured, s.Given).Settle(usualNames, opposites)
+	switch {
+	case options.Has(elsewhere...):
+		return Share{}, volume.Invalid.Errorf("the mount options %s would lead to another place than the key source names; remove them", strings.Join(elsewhere, ", "))
+	case options.Has("credentials"):
+		return Share{}, volume.Invalid.Errorf("the mount option credentials would read a file on the host; put username and password in the volume's secrets or the secrets file")
+	case options.Has("sharesock"):
+		return Share{}, volume.Invalid.Errorf("the mount option sharesock would let volumes share a login; remove it")
 	}
-	return append(options, fmt.Sprintf("dir_mode=0%o", mode), fmt.Sprintf("file_mode=0%o", mode&0o777))
+	login, err := loginFor(s, options)
+	return Share{s.Text(keySource), options.Without("username", "password", "domain", "guest"), login}, err
 }

@@ -2,7 +2,6 @@ package smb
 
 import (
 	"cmp"
-	"encoding/binary"
 	"errors"
 	"io/fs"
 	"os"
@@ -46,27 +45,4 @@ func (r remote) installTickets() error {
 		err = dir.Rename(temp, dir, name)
 	}
 	return errors.Join(err, dir.Unlink(temp))
-}
-
-// principal returns the realm and name of a version 4 ticket cache's owner, still encoded, or nothing.
-func principal(cache string) string {
-	data := []byte(cache)
-	if len(data) < 4 || data[0] != 5 || data[1] != 4 {
-		return ""
-	}
-	start := 4 + int64(binary.BigEndian.Uint16(data[2:])) + 4 // past the header and the name's type
-	word := func(at int64) int64 {
-		if at+4 > int64(len(data)) {
-			return int64(len(data))
-		}
-		return int64(binary.BigEndian.Uint32(data[at:]))
-	}
-	end := start + 4
-	for parts := word(start) + 1; parts > 0 && end <= int64(len(data)); parts-- { // the realm, then each part of the name
-		end += 4 + word(end)
-	}
-	if end > int64(len(data)) {
-		return ""
-	}
-	return cache[start:end]
 }

@@ -77,3 +77,20 @@ func (r remote) explain(err error) error {
 	}
 	return volume.KindOf(err).Errorf("the server is unreachable or failing: %v; check that its SMB service is up", err)
 }
+
+// options returns the login as the kernel reads it: the password comes last, with each comma doubled.
+func (l login) options() mount.Options {
+	options := mount.Options{"username=" + l.username}
+	if l.domain != "" {
+		options = append(options, "domain="+l.domain)
+	}
+	if l.guest {
+		return mount.Options{"username=", "password="}
+	}
+	if l.kerberos {
+		// The kernel insists on a name, though the ticket says who logs in.
+		options[0] = "username=" + cmp.Or(l.username, "root")
+		return options
+	}
+	return append(options, "password="+strings.ReplaceAll(l.password.Reveal(), ",", ",,"))
+}

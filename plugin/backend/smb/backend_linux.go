@@ -1,0 +1,47 @@
+package smb
+
+import (
+	"fmt"
+
+	"github.com/pannier-csi/pannier/plugin/config"
+	"github.com/pannier-csi/pannier/plugin/mount"
+	"github.com/pannier-csi/pannier/plugin/share"
+)
+
+// Backend is the SMB back end.
+var Backend = share.Backend{
+	Name:      Scheme.Name,
+	Groups:    true,
+	Keys:      Scheme.Keys,
+	Tidy:      Scheme.Tidy,
+	Locate:    locate,
+	Transport: Scheme.Transport,
+	OldID:     Scheme.OldID,
+}
+
+func locate(s share.Settings) (share.Location, error) {
+	// A login of its own keeps the kernel from lending one volume's session to another's credentials. Deferred closes
+	// crash some kernels when mounts go in parallel, and keep the server from renaming a folder.
+	defaults := mount.Options{"nosharesock", "closetimeo=0"}
+	settled, err := Settle(s, append(defaults, ownerOptions(s.Values)...)...)
+	if err != nil {
+		return share.Location{}, err
+	}
+	r := remote{settled.Source, settled.Options, settled.login, s.Text(keyCacheDir)}
+	return share.Location{Address: r.source, Remote: r, Shared: true, NoOwners: true}, nil
+}
+
+// ownerOptions stand in for chown and chmod, which an SMB server would not keep.
+func ownerOptions(values config.Values) mount.Options {
+	mode := 0o777
+	var options mount.Options
+	for _, key := range []*config.Key{share.KeyUID, share.KeyGID} {
+		if values.Has(key) {
+			options, mode = append(options, key.Name+"="+values.Text(key), "force"+key.Name), 0o770
+		}
+	}
+	if values.Has(share.KeyMode) {
+		mode = values.Number(share.KeyMode)
+	}
+	return append(options, fmt.Sprintf("dir_mode=0%o", mode), fmt.Sprintf("file_mode=0%o", mode&0o777))
+}
