@@ -28,6 +28,7 @@ const doctorName = "doctor"
 var errFindings = errors.New("something is wrong")
 
 func main() {
+	relaxTimers()
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, os.Interrupt)
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
 	root := newRoot()

@@ -45,13 +45,14 @@ func (f *serveFlags) translate() error {
 	if level, ok := otherLevels[strings.ToLower(f.logLevel)]; ok {
 		f.logLevel = level
 	}
+	stated := f.flags.Changed("backend")
 	if err := f.chooseBackend(backendOfName(f.driverName, foreign), clues); err != nil {
 		return err
 	}
 	if foreign && !f.flags.Changed("backend") && len(backendNames()) > 1 {
 		return fmt.Errorf("the flags are another driver's, and neither they nor its name say which storage it serves; add --backend with one of: %s", strings.Join(backendNames(), ", "))
 	}
-	if foreign && f.driverName == "" {
+	if (foreign || !stated && f.flags.Changed("backend")) && f.driverName == "" {
 		f.driverName = otherNames[f.backend]
 	}
 	return nil

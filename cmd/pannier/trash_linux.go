@@ -10,23 +10,56 @@ import (
 	"text/tabwriter"
 
 	"github.com/dustin/go-humanize"
+	"github.com/hashicorp/go-hclog"
 	"github.com/spf13/cobra"
 
+	"github.com/pannier-csi/pannier/plugin/backend/kubevirt"
 	"github.com/pannier-csi/pannier/plugin/config"
 	"github.com/pannier-csi/pannier/plugin/share"
 )
+
+// bin is a back end's trash.
+type bin interface {
+	Restore(context.Context, share.TrashItem) error
+	Purge(context.Context, share.TrashItem) error
+}
+
+// withTrash gives do what is in the trash, and why that is not all. reclaim also removes what crashes have left.
+func (f *scopeFlags) withTrash(ctx context.Context, reclaim bool, do func(bin, []share.TrashItem, error) error) error {
+	if err := f.chooseBackend("", nil); err != nil {
+		return err
+	}
+	if f.backend != kubevirt.Backend.Name {
+		return f.run(func(driver *share.Driver, scope share.Scope) error {
+			items, err := driver.Trash(ctx, scope)
+			if err == nil && reclaim {
+				err = driver.Reclaim(ctx, scope)
+			}
+			return do(driver, items, err)
+		})
+	}
+	if f.store != "" || len(f.params) > 0 {
+		return errors.New("the kubevirt back end has one trash for all its stores; remove --store and --param")
+	}
+	b, live, err := f.load()
+	if err != nil {
+		return err
+	}
+	controller, err := kubevirt.NewController(share.Options{Backend: b.Backend, Config: live, Log: hclog.NewNullLogger()})
+	if err != nil {
+		return err
+	}
+	items, err := controller.Trash(ctx)
+	return do(controller, items, err)
+}
 
 func newTrash() *cobra.Command {
 	var f scopeFlags
 	var asJSON, all bool
 	// A store that cannot be read does not keep the command from working on the others.
-	withItems := func(do func(*cobra.Command, *share.Driver, []share.TrashItem, []string) error) func(*cobra.Command, []string) error {
+	withItems := func(do func(*cobra.Command, bin, []share.TrashItem, []string) error) func(*cobra.Command, []string) error {
 		return func(cmd *cobra.Command, args []string) error {
-			return f.run(func(driver *share.Driver, scope share.Scope) error {
-				items, err := driver.Trash(cmd.Context(), scope)
-				if err == nil && all {
-					err = driver.Reclaim(cmd.Context(), scope)
-				}
+			return f.withTrash(cmd.Context(), all, func(driver bin, items []share.TrashItem, err error) error {
 				if err != nil && len(items) == 0 {
 					return err
 				}
@@ -36,14 +69,14 @@ func newTrash() *cobra.Command {
 	}
 	list := &cobra.Command{
 		Use: "list", Short: "List what can be restored", Args: cobra.NoArgs,
-		RunE: withItems(func(cmd *cobra.Command, _ *share.Driver, items []share.TrashItem, _ []string) error {
+		RunE: withItems(func(cmd *cobra.Command, _ bin, items []share.TrashItem, _ []string) error {
 			return printTrash(cmd.OutOrStdout(), items, asJSON)
 		}),
 	}
 	list.Flags().BoolVar(&asJSON, "json", false, "print JSON")
 	restore := &cobra.Command{
 		Use: "restore <ID or name>", Short: "Bring a deleted volume or snapshot back under its old ID", Args: cobra.ExactArgs(1),
-		RunE: withItems(func(cmd *cobra.Command, driver *share.Driver, items []share.TrashItem, args []string) error {
+		RunE: withItems(func(cmd *cobra.Command, driver bin, items []share.TrashItem, args []string) error {
 			return restoreItem(cmd.Context(), cmd.OutOrStdout(), driver, items, args[0])
 		}),
 	}
@@ -55,7 +88,7 @@ func newTrash() *cobra.Command {
 			}
 			return nil
 		},
-		RunE: withItems(func(cmd *cobra.Command, driver *share.Driver, items []share.TrashItem, args []string) error {
+		RunE: withItems(func(cmd *cobra.Command, driver bin, items []share.TrashItem, args []string) error {
 			return purgeItems(cmd.Context(), cmd.OutOrStdout(), driver, items, args)
 		}),
 	}
@@ -95,7 +128,7 @@ func printTrash(out io.Writer, items []share.TrashItem, asJSON bool) error {
 	return table.Flush()
 }
 
-func restoreItem(ctx context.Context, out io.Writer, driver *share.Driver, items []share.TrashItem, word string) error {
+func restoreItem(ctx context.Context, out io.Writer, driver bin, items []share.TrashItem, word string) error {
 	item, err := share.PickTrash(items, word)
 	if err == nil {
 		err = driver.Restore(ctx, item)
@@ -111,7 +144,7 @@ func restoreItem(ctx context.Context, out io.Writer, driver *share.Driver, items
 	return err
 }
 
-func purgeItems(ctx context.Context, out io.Writer, driver *share.Driver, items []share.TrashItem, words []string) error {
+func purgeItems(ctx context.Context, out io.Writer, driver bin, items []share.TrashItem, words []string) error {
 	chosen := items
 	if len(words) > 0 {
 		chosen = nil

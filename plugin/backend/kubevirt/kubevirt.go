@@ -17,6 +17,7 @@ var Backend = share.Backend{
 	Name:     "kubevirt",
 	Keys:     slices.Concat(pluginKeys, config.Keys{keyClass, keySnapshotClass, keyBus, keySerial, disk.KeyFSType}),
 	Disks:    true,
+	Dialect:  dialect,
 	Defaults: func(string) config.Values { return nil },
 }
 
