@@ -1,7 +1,7 @@
 //go:build linux
 
 // Package kube starts a real etcd and kube-apiserver, with RBAC, for a test whose TestMain is sandbox.Main.
-// Nothing else of Kubernetes runs: no controller acts on the objects.
+// Nothing else of Kubernetes runs: no controller acts on the objects, and a Container stands in for a pod.
 package kube
 
 import (

@@ -1,0 +1,2 @@
+backend: image
+image: pannier:local

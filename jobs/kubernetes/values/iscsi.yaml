@@ -1,0 +1,9 @@
+backend: iscsi
+image: pannier:local
+config:
+  stores:
+    default:
+      portal: san.example.com
+controller:
+  nodeSelector:
+    kubernetes.io/hostname: san

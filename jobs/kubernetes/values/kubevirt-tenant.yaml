@@ -1,0 +1,4 @@
+backend: kubevirt
+image: pannier:local
+kubevirt:
+  cluster: tenant

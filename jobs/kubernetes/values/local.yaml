@@ -1,0 +1,2 @@
+backend: local
+image: pannier:local

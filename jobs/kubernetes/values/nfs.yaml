@@ -1,0 +1,8 @@
+backend: nfs
+image: pannier:local
+config:
+  stores:
+    default:
+      server: nas.example.com
+      share: /export
+      mountOptions: [vers=4.2]
