@@ -67,13 +67,15 @@ type Location struct {
 	Exported bool
 	// LooseRenames says that two clients can move one folder to two places at once, and leave it in both.
 	LooseRenames bool
+	// Mknod says that an empty file is made quicker by mknod than by opening and closing it.
+	Mknod bool
 	// NoOwners says that owners and modes come from mount options.
 	NoOwners bool
 	// Lasting refuses a folder whose contents will not outlive the plugin. It may be nil, like Quota.
 	Lasting func(tree.Dir) error
 	Quota   Quota
-	// NeedsProject says that a volume which can get no project is refused.
-	NeedsProject bool
+	// ProjectKey is the key by which the volume asks for a particular project, if it does. It is refused without one.
+	ProjectKey *config.Key
 	// Enforces finds out whether the new, empty project's limit would stop a write. If it is nil, all limits do.
 	Enforces func(home tree.Dir, project uint32) (bool, error)
 	// Prepare applies the back end's own keys to a new volume's folder. It may be nil, like all that follows.

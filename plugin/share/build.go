@@ -90,8 +90,8 @@ func (b *build) pickProject() (err error) {
 	switch {
 	case err != nil || b.Project != 0:
 		return err
-	case b.st.NeedsProject:
-		return volume.Refused.Errorf(`key "projectId": the volume can get no project: %s, or remove projectId`, reason)
+	case b.st.ProjectKey != nil:
+		return volume.Refused.Errorf("key %q: the volume can get no project: %s, or remove %[1]s", b.st.ProjectKey.Name, reason)
 	}
 	return b.unlessOptional(reason)
 }
@@ -217,6 +217,7 @@ func (b *build) commit() (winner *entry, err error) {
 	for range 3 {
 		if err = b.work.Rename(b.name, shelf, b.id.Key); err == nil {
 			b.committed = true
+			b.st.d.records.keep(&b.entry)
 			return nil, nil
 		}
 		// Servers differ in how they say that the name is taken, and a lost answer hides a rename that worked.

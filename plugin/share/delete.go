@@ -38,7 +38,7 @@ func (d *Driver) delete(ctx context.Context, ref volume.Ref, snapshot bool) erro
 }
 
 func (st *store) delete(id volume.ID) error {
-	e, err := st.entry(id)
+	e, err := st.unsizedEntry(id)
 	if errors.Is(err, volume.NotFound) {
 		st.dropKey(id) // an earlier delete may have been cut short of this
 		return nil

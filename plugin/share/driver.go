@@ -58,6 +58,8 @@ type Driver struct {
 	targets     volume.Locks
 	stages      stages
 	copies      copies
+	records     records
+	reloads     reloads
 	// life ends when the driver is closed. Work that outlasts its call runs under it.
 	life  context.Context
 	close context.CancelFunc

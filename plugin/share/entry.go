@@ -1,6 +1,7 @@
 package share
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io/fs"
@@ -59,7 +60,7 @@ func (st *store) entryDir(id volume.ID, fresh bool) (tree.Dir, error) {
 	}
 	dir, err := open(st.root, st.inBase(lockName(id)+"/"+id.Generation))
 	if missing(err) {
-		return dir, layout.NotFound(id)
+		return dir, cmp.Or(st.confirm(id), layout.NotFound(id))
 	}
 	return dir, err
 }

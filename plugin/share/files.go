@@ -76,33 +76,35 @@ func writeRecord[R layout.StoreRecord | meta](dir tree.Dir, name string, record 
 		return err
 	}
 	// The others are in a folder of the caller's own, and on NFS O_EXCL is one more round trip.
-	flags := unix.O_WRONLY | unix.O_CREAT
-	if how == durable {
-		flags |= unix.O_EXCL
+	flags, flush := 0, (func(int) error)(nil)
+	switch how {
+	case durable:
+		flags, flush = unix.O_EXCL, unix.Fsync
+	case started:
+		flush = func(fd int) error {
+			_ = unix.SyncFileRange(fd, 0, 0, unix.SYNC_FILE_RANGE_WRITE)
+			return nil
+		}
+	case onClose:
 	}
-	f, err := dir.OpenFile(name, flags, 0o600)
-	if err != nil {
-		return err
-	}
-	if _, err = f.Write(append(data, '\n')); err == nil && how == durable {
-		err = f.Sync()
-	} else if err == nil && how == started {
-		_ = unix.SyncFileRange(int(f.Fd()), 0, 0, unix.SYNC_FILE_RANGE_WRITE)
-	}
-	if err = errors.Join(err, f.Close()); err != nil {
-		_ = dir.Unlink(name)
-	}
-	return err
+	return dir.WriteFile(name, flags, append(data, '\n'), flush)
 }
 
-// mark makes an empty file, whose name is the message. That takes one round trip, cannot be seen half written, and
-// works on a store with no free block.
-func mark(dir tree.Dir, name string) error {
-	f, err := dir.OpenFile(name, unix.O_WRONLY|unix.O_CREAT, 0o600)
-	if err != nil {
-		return err
+// mark makes an empty file, whose name is the message. That cannot be seen half written, and works on a store with no
+// free block. The file may be there already.
+func (st *store) mark(dir tree.Dir, name string) error {
+	if st.Mknod {
+		return unlessExists(dir.Mknod(name))
 	}
-	return f.Close()
+	return dir.WriteFile(name, 0, nil, nil)
+}
+
+// markFirst is mark, but of all who ask for one name only the first succeeds.
+func (st *store) markFirst(dir tree.Dir, name string) error {
+	if st.Mknod {
+		return dir.Mknod(name)
+	}
+	return dir.WriteFile(name, unix.O_EXCL, nil, nil)
 }
 
 func touch(dir tree.Dir, name string) error {

@@ -23,19 +23,6 @@ func (d *Driver) allMonitors() []*monitor {
 	return slices.Collect(maps.Values(d.monitors))
 }
 
-// siteOf returns the way to the store of that label.
-func (d *Driver) siteOf(label string) (*site, error) {
-	if _, named := d.Config.Current().Stores[label]; named {
-		return d.namedSite(label)
-	}
-	for _, s := range d.sites(nil) {
-		if s.label() == label {
-			return s, nil
-		}
-	}
-	return nil, volume.NotFound.Errorf("this plugin knows no store %q", label)
-}
-
 // watched returns the labels of the stores that have a health: the named ones, and the inline ones in use.
 func (d *Driver) watched() []string {
 	labels := map[string]bool{}
@@ -71,7 +58,7 @@ func (d *Driver) recall(controller bool) {
 // patrol starts a check of each watched store, and forgets the stores that nothing has asked for in a long while.
 func (d *Driver) patrol() {
 	for _, label := range d.watched() {
-		d.startCheck(d.sound(label), false)
+		d.examine(label, false)
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -79,6 +66,16 @@ func (d *Driver) patrol() {
 		m.locked(func() { idle = m.running == 0 && m.lastSite == nil && time.Since(m.asked) > time.Hour })
 		return idle
 	})
+}
+
+// examine takes the client's word on a store, and starts its check.
+func (d *Driver) examine(label string, force bool) <-chan struct{} {
+	m := d.monitor(label)
+	if s, err := d.siteOf(label); err == nil { // else the check says why
+		m = d.track(s)
+		d.sound(m, s)
+	}
+	return d.startCheck(m, force)
 }
 
 // startCheck returns a channel that is closed when the store's check ends. There is one check at a time.
@@ -145,26 +142,6 @@ func (d *Driver) checkStore(m *monitor, force bool) (health volume.Health, check
 	return health, true
 }
 
-// borrow opens a store through the mount of a volume, if the volume's secrets were lost with an earlier process.
-func (d *Driver) borrow(s *site, m *monitor) (*store, bool) {
-	if s.Remote == nil || len(s.Settings.Secrets) > 0 || s.Name != "" {
-		return nil, false
-	}
-	// The earlier process's client is dead if the secret has changed since, so one that the config leads to comes first.
-	if s.Condition != nil {
-		if root, err := d.cache.Open(d.life, s.Remote); err == nil {
-			root.Close()
-			return nil, false
-		}
-	}
-	for _, u := range d.journal.all() {
-		if u.Store == m.label && !u.ended && u.Process != d.state.process {
-			return d.reopen(u, m)
-		}
-	}
-	return nil, false
-}
-
 func (st *store) health() (volume.Health, error) {
 	stats, readOnly, err := st.space()
 	if err == nil {
@@ -221,7 +198,7 @@ func (d *Driver) Health() []volume.Health {
 func (d *Driver) Check(ctx context.Context) []volume.Health {
 	pending := map[string]<-chan struct{}{}
 	for _, label := range d.watched() {
-		pending[label] = d.startCheck(d.sound(label), true)
+		pending[label] = d.examine(label, true)
 	}
 	ctx, cancel := context.WithTimeout(ctx, d.stallAfter())
 	defer cancel()

@@ -1,15 +1,12 @@
 package share
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"strings"
 	"time"
 
 	"github.com/pannier-csi/pannier/plugin/layout"
 	"github.com/pannier-csi/pannier/plugin/mount"
-	"github.com/pannier-csi/pannier/plugin/tree"
 	"github.com/pannier-csi/pannier/plugin/volume"
 )
 
@@ -31,7 +28,7 @@ func (st *store) beat(holder string) error {
 	}
 	defer nodes.Close()
 	if err = touch(nodes, holder); err != nil {
-		if err = mark(nodes, holder); err == nil {
+		if err = st.mark(nodes, holder); err == nil {
 			err = touch(nodes, holder)
 		}
 	}
@@ -41,7 +38,8 @@ func (st *store) beat(holder string) error {
 	return err
 }
 
-// beat writes one heartbeat to each store in which this plugin has holds. It takes no worker, so no load delays it.
+// beat writes one heartbeat to each store in which this plugin has holds. It takes no worker, so load delays it by no
+// more than the quarter of a beat that it gives the holds which are over: a beat vouches for all of a node's holds.
 func (d *Driver) beat() {
 	type heart struct{ store, holder string }
 	ways := map[heart]map[string]use{} // one use for each way that leads there
@@ -60,71 +58,15 @@ func (d *Driver) beat() {
 	for key, uses := range ways {
 		for way, u := range uses {
 			d.once("beat "+key.store+key.holder+way, func() {
-				// A beat vouches for all of this node's holds, so those that are over get a moment to go first.
 				brief, cancel := context.WithTimeout(d.life, d.beatEvery()/4)
 				defer cancel()
-				for _, over := range ended[key.store] {
-					if _ = d.finish(brief, over); brief.Err() != nil {
-						break
-					}
-				}
+				d.finishAll(brief, ended[key.store])
 				if err := d.revisit(d.life, u, func(st *store, _ volume.ID) error { return st.beat(key.holder) }); err != nil {
 					d.Log.Warn("cannot write the heartbeat, so other nodes may take over this node's volumes", "store", key.store, "error", err)
 				}
 			})
 		}
 	}
-}
-
-// revisit runs task in the store of a use: the way that it was made, which a reload may since have changed and whose
-// credentials this process may never have seen, or else as its ID leads.
-func (d *Driver) revisit(ctx context.Context, u use, task func(*store, volume.ID) error) error {
-	id, err := u.entry()
-	if err != nil {
-		return err
-	}
-	m := d.monitor(u.Store)
-	run := func(st *store) (none, error) {
-		if err := st.expect(id); err != nil {
-			return none{}, err
-		}
-		return none{}, task(st, id)
-	}
-	if st, ok := d.reopen(u, m); ok {
-		_, err := run(st)
-		if st.close(); err == nil {
-			return nil
-		}
-	}
-	s, err := d.follow(id.Store, nil, nil, nil)
-	if m.locked(func() {
-		if last := m.lastSite; last != nil && (err != nil || last.Name == "" || !last.Settings.StoreSecrets) {
-			s, err = d.renewed(last), nil // it has the secrets that came with the volume
-		}
-	}); err != nil {
-		return err
-	}
-	_, err = attempt(ctx, d, s, m, run)
-	return err
-}
-
-func (d *Driver) reopen(u use, m *monitor) (st *store, ok bool) {
-	st = &store{site: &site{Location: Location{Address: cmp.Or(u.Path, u.Store), Folder: u.Folder, Shared: true}}, d: d, monitor: m}
-	if u.Path == "" {
-		var newest string
-		m.locked(func() { newest = m.way })
-		for _, st.mountKey = range []string{newest, u.way()} {
-			if st.mountKey != "" {
-				if st.root, ok = d.cache.Find(st.mountKey); ok {
-					break
-				}
-			}
-		}
-		return st, ok
-	}
-	var err error
-	st.root, err = tree.Open(u.Path)
-	return st, err == nil
 }
 
 // over reports whether the mount or the copy is gone. The caller has the volume's lock, so no publish is half done.
@@ -174,7 +116,10 @@ func (st *store) unhold(id volume.ID, u use) error {
 		defer dir.Close()
 		err = dir.Unlink(u.Hold)
 	}
-	if err != nil && !missing(err) {
+	if missing(err) {
+		err = st.confirm(id)
+	}
+	if err != nil {
 		return err
 	}
 	st.d.journal.remove(u)
@@ -200,13 +145,18 @@ func (d *Driver) sweep() {
 		}
 	}
 	for label, uses := range suspects {
-		d.once("sweep "+d.monitor(label).name(), func() {
-			for _, u := range uses {
-				if err := d.finish(d.life, u); err != nil && !errors.Is(d.life.Err(), context.Canceled) {
-					d.Log.Warn("cannot drop a hold yet", "volume", u.ID, "error", err)
-				}
-			}
-		})
+		d.once("sweep "+d.monitor(label).name(), func() { d.finishAll(d.life, uses) })
+	}
+}
+
+// finishAll finishes those of the uses that are over, for as long as ctx lasts.
+func (d *Driver) finishAll(ctx context.Context, uses []use) {
+	for _, u := range uses {
+		if err := d.finish(ctx, u); ctx.Err() != nil {
+			return
+		} else if err != nil {
+			d.Log.Warn("cannot drop a hold yet", "volume", u.ID, "error", err)
+		}
 	}
 }
 

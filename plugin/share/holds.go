@@ -92,7 +92,7 @@ func (hs holds) claim(h layout.Hold, firstSeen map[string]time.Time) error {
 	}
 	err := hs.e.st.beatIfDue(h.Holder)
 	if err == nil {
-		err = hs.e.deleted(mark(hs.Dir, h.String()))
+		err = hs.e.deleted(hs.e.st.mark(hs.Dir, h.String()))
 	}
 	if h.Writes() && (err == nil || errors.Is(err, fs.ErrPermission)) { // one that may not write its own still heeds others'
 		return cmp.Or(hs.checkRivals(h, firstSeen), err)

@@ -102,7 +102,7 @@ func (k Disk) Attachments() (all []Attachment, err error) {
 
 // Attach records an attachment on disk, since the node outlives a power cut here.
 func (k Disk) Attach(a Attachment) error {
-	return k.changeHolds(func(hs holds) error { return mark(hs.Dir, a.hold().String()) })
+	return k.changeHolds(func(hs holds) error { return k.e.st.mark(hs.Dir, a.hold().String()) })
 }
 
 // Detach removes the record, likewise.

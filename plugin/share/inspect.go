@@ -23,13 +23,12 @@ func (d *Driver) Mounts() []volume.Mount {
 }
 
 // observe runs a look at a store that does not count as using it, so that watching an idle store does not keep it mounted.
-func observe[T any](ctx context.Context, d *Driver, s *site, task func(*store) (T, error)) (T, error) {
-	m := d.monitor(s.label())
-	if m.stalledFor() > d.stallAfter() {
-		var zero T
-		return zero, s.wrap(errStalled)
+func observe[T any](ctx context.Context, d *Driver, s *site, task func(*store) (T, error)) (value T, err error) {
+	m, err := d.unlessStalled(s)
+	if err != nil {
+		return value, err
 	}
-	value, err := work(ctx, m, "", func() (T, error) { return attempt(ctx, d, s, m, task) })
+	value, err = work(ctx, m, "", func() (T, error) { return attempt(ctx, d, s, m, task) })
 	return value, s.wrap(err)
 }
 

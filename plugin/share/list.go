@@ -10,7 +10,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/pannier-csi/pannier/plugin/config"
 	"github.com/pannier-csi/pannier/plugin/layout"
 	"github.com/pannier-csi/pannier/plugin/volume"
 )
@@ -114,48 +113,6 @@ func list[T any](ctx context.Context, d *Driver, snapshots bool, page volume.Pag
 		}
 	}
 	return items, "", nil
-}
-
-// sites returns the named stores, and the inline ones that this plugin has used.
-func (d *Driver) sites(secrets map[string]string) []*site {
-	byLabel := map[string]*site{}
-	for _, ref := range d.state.inlineStores() {
-		if s, err := d.follow(ref, nil, secrets, nil); err == nil {
-			byLabel[s.label()] = s
-		}
-	}
-	for _, m := range d.allMonitors() {
-		m.locked(func() {
-			if m.lastSite != nil && m.lastSite.Name == "" {
-				byLabel[m.label] = d.renewed(m.lastSite)
-			}
-		})
-	}
-	for _, name := range d.Config.Current().StoreNames() {
-		if s, err := d.namedSite(name); err == nil {
-			byLabel[name] = s
-		}
-	}
-	var sites []*site
-	for _, label := range slices.Sorted(maps.Keys(byLabel)) {
-		sites = append(sites, byLabel[label])
-	}
-	return sites
-}
-
-// namedSite returns the way to a named store. If its volumes bring the credentials, that is the last way that worked.
-func (d *Driver) namedSite(name string) (*site, error) {
-	s, err := d.locate(config.Values{KeyStore.Name: name}, nil, nil)
-	if err != nil || len(s.Settings.Secrets) > 0 {
-		return s, err
-	}
-	m := d.monitor(name)
-	m.locked(func() {
-		if last := m.lastSite; last != nil && last.Address == s.Address && len(last.Settings.Secrets) > 0 && !last.Settings.StoreSecrets {
-			s = d.renewed(last)
-		}
-	})
-	return s, nil
 }
 
 // distinctSites returns one way to each store, by its identity. An inline store that cannot be reached is left out,

@@ -28,6 +28,7 @@ type monitor struct {
 	unsynced *site // set once a copy has been made that had to be synced
 	stamp    fileStamp
 	id       string
+	sighting sighting
 	beats    map[string]time.Time // our own, by holder
 	watch    layout.Watch         // other nodes'
 

@@ -109,7 +109,7 @@ func (st *store) publish(ctx context.Context, p *publication) error {
 // openToMount opens the folder to bind, and the entry to hold if there is one.
 func (st *store) openToMount(ctx context.Context, p *publication, u *use) (e *entry, data tree.Dir, err error) {
 	if p.Ours {
-		if e, err = st.entry(p.Entry); err != nil {
+		if e, err = st.unsizedEntry(p.Entry); err != nil {
 			return nil, data, err
 		}
 		if data, err = p.site.adopt(e.dataToMount(ctx, p, u)); err != nil {
@@ -153,7 +153,7 @@ func (e *entry) dataToMount(ctx context.Context, p *publication, u *use) (tree.D
 		if st == e.st {
 			return e.data()
 		}
-		same, err := st.entry(e.id)
+		same, err := st.unsizedEntry(e.id)
 		if err != nil {
 			return tree.Dir{}, err
 		}
@@ -210,7 +210,7 @@ func (e *entry) hold(p *publication, u *use, mounted bool) error {
 	defer hs.Close()
 	h := d.newHold(p.Target, kind)
 	if old, ok := d.journal.get(u.ID, u.Target); ok && mounted && !old.ended {
-		return mark(hs.Dir, old.Hold)
+		return e.st.mark(hs.Dir, old.Hold)
 	} else if ok && old.Hold != h.String() {
 		if err := hs.Unlink(old.Hold); err != nil {
 			return err
@@ -230,7 +230,7 @@ func (e *entry) hold(p *publication, u *use, mounted bool) error {
 		return err
 	}
 	if mounted {
-		return errors.Join(e.st.beatIfDue(h.Holder), mark(hs.Dir, u.Hold))
+		return errors.Join(e.st.beatIfDue(h.Holder), e.st.mark(hs.Dir, u.Hold))
 	}
 	return hs.claim(h, p.firstSeen)
 }

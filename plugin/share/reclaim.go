@@ -3,6 +3,7 @@ package share
 import (
 	"context"
 	"errors"
+	"io/fs"
 	"regexp"
 	"strconv"
 	"strings"
@@ -138,13 +139,9 @@ func (st *store) erase(ctx context.Context, parent tree.Dir, name string) error 
 		if held, _ := st.list(layout.TrashDir + "/" + name + "/" + layout.HoldsDir); len(held) > 0 {
 			return volume.Refused.Errorf("%s/%s was mounted while it was being deleted; get it back with `pannier trash restore`", layout.TrashDir, name)
 		}
-		doomed := erasing + volume.Token()
-		if err := parent.Rename(name, trash, doomed); missing(err) {
-			return nil
-		} else if err != nil {
+		if name, err = st.doom(parent, name, trash); name == "" {
 			return err
 		}
-		name = doomed
 	}
 	if st.Quota != nil {
 		if err := st.releaseQuota(ctx, trash, name); err != nil {
@@ -152,6 +149,41 @@ func (st *store) erase(ctx context.Context, parent tree.Dir, name string) error 
 		}
 	}
 	return tree.Remove(ctx, trash, name)
+}
+
+// doom renames what is to be erased, and returns the new name, or none if another was quicker.
+func (st *store) doom(parent tree.Dir, name string, trash tree.Dir) (doomed string, err error) {
+	withdraw := func() {}
+	if _, restorable := parseTrashed(name); restorable && st.LooseRenames {
+		item, err := parent.Sub(name)
+		if missing(err) {
+			return "", nil
+		} else if err != nil {
+			return "", err
+		}
+		defer item.Close()
+		switch won, err := st.settle(item, erased); {
+		case missing(err):
+			return "", nil
+		case err != nil:
+			return "", err
+		case !won:
+			return "", volume.Refused.Errorf("%s/%s is being restored; if that was cut short, finish it with `pannier trash restore`", layout.TrashDir, name)
+		}
+		withdraw = func() { _ = item.Unlink(layout.HoldsDir) }
+	}
+	// Two who erase one thing ask for one name, so that even a server with loose renames refuses the second.
+	doomed = erasing + volume.Digest(name)[:12]
+	switch err := parent.Rename(name, trash, doomed); {
+	case missing(err):
+		withdraw() // it may have been restored and deleted again
+		return "", nil
+	case errors.Is(err, fs.ErrExist):
+		return "", nil
+	case err != nil:
+		return "", err
+	}
+	return doomed, nil
 }
 
 // releaseQuota removes the data and then its limit, while the record that names the project is still there.

@@ -2,9 +2,7 @@ package share
 
 import (
 	"context"
-	"net/url"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -82,41 +80,4 @@ func (d *Driver) Unstage(_ context.Context, id, staging string) error {
 		delete(d.stages.byPath, staging)
 	}
 	return nil
-}
-
-// namespaceMark starts the name of the empty file that says which Nomad namespace a volume belongs to.
-const namespaceMark = "namespace."
-
-func (e *entry) namespaces() ([]string, error) {
-	names, err := e.dir.Names()
-	var namespaces []string
-	for _, name := range names {
-		if escaped, ok := strings.CutPrefix(name, namespaceMark); ok {
-			namespace, _ := url.QueryUnescape(escaped)
-			namespaces = append(namespaces, namespace)
-		}
-	}
-	return namespaces, e.deleted(err)
-}
-
-// claimNamespace gives the volume to the first namespace that mounts it. A create does not say its namespace, so
-// two that use one name may have been given the same volume.
-func (e *entry) claimNamespace(namespace string) error {
-	name := namespaceMark + url.QueryEscape(namespace)
-	owners, err := e.namespaces()
-	claiming := err == nil && len(owners) == 0
-	if claiming {
-		if err = mark(e.dir, name); err == nil {
-			owners, err = e.namespaces()
-		}
-	}
-	other := slices.IndexFunc(owners, func(owner string) bool { return owner != namespace })
-	if err != nil || other < 0 || !claiming && slices.Contains(owners, namespace) {
-		return err
-	}
-	if claiming && !strings.EqualFold(owners[other], namespace) {
-		_ = e.dir.Unlink(name)
-	}
-	return volume.Refused.Errorf(`%s belongs to the Nomad namespace %q, not %q; deregister it here and create it under another name, `+
-		`or share it on purpose with anyNamespace = "true" in its context`, e, owners[other], namespace)
 }

@@ -74,6 +74,8 @@ func (st *store) dir(path string) (tree.Dir, error) { return st.sub(st.root, st.
 
 // identify reads store.json, unless it is as it was when last read.
 func (st *store) identify() error {
+	st.id = ""
+	defer st.sighted()
 	base, err := st.dir(".")
 	if missing(err) {
 		return nil
@@ -110,6 +112,14 @@ func (st *store) identify() error {
 // expect fails unless this is the store that id was made in. Without it an empty mount point, or another node's
 // store, would pass for a store from which the volume is gone.
 func (st *store) expect(id volume.ID) error {
+	if st.id = st.recentID(); st.id == id.StoreID {
+		return nil
+	}
+	return st.confirm(id)
+}
+
+// confirm is expect without trust in what was read a moment ago.
+func (st *store) confirm(id volume.ID) error {
 	if err := st.identify(); err != nil || st.id == id.StoreID {
 		return err
 	}
@@ -130,6 +140,9 @@ func (st *store) vanished() error {
 
 // establish makes the store if there is none.
 func (st *store) establish() error {
+	if st.id = st.recentID(); st.id != "" {
+		return nil
+	}
 	if err := st.identify(); err != nil || st.id != "" {
 		return err
 	}

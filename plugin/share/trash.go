@@ -14,8 +14,11 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/pannier-csi/pannier/plugin/config"
 	"github.com/pannier-csi/pannier/plugin/layout"
+	"github.com/pannier-csi/pannier/plugin/tree"
 	"github.com/pannier-csi/pannier/plugin/volume"
 )
 
@@ -209,7 +212,10 @@ func (d *Driver) Restore(ctx context.Context, item TrashItem) error {
 			return none{}, gone(item, err)
 		}
 		defer folder.Close()
-		if err := errors.Join(unlessExists(folder.Mkdir(layout.HoldsDir, 0o700)), unlessExists(shelf.Mkdir(id.Key, st.keyMode(id)))); err != nil {
+		if won, err := st.settle(folder, restored); !won {
+			return none{}, gone(item, cmp.Or(err, error(unix.ENOENT)))
+		}
+		if err := unlessExists(shelf.Mkdir(id.Key, st.keyMode(id))); err != nil {
 			return none{}, err
 		}
 		parent, err := shelf.Sub(id.Key)
@@ -222,6 +228,29 @@ func (d *Driver) Restore(ctx context.Context, item TrashItem) error {
 	return err
 }
 
+// fate is what becomes of an item in the trash, as the type of file that says so.
+type fate uint32
+
+const (
+	restored fate = unix.S_IFDIR
+	erased   fate = unix.S_IFREG
+)
+
+// settle decides an item's fate, unless it has the other. A restore has to make the folder of holds anyway. Where two
+// renames could both succeed, a purge makes a file of that name, so the server picks one and a crash changes nothing.
+func (st *store) settle(item tree.Dir, want fate) (won bool, err error) {
+	if want == restored {
+		err = item.Mkdir(layout.HoldsDir, 0o700)
+	} else {
+		err = st.markFirst(item, layout.HoldsDir)
+	}
+	if !errors.Is(err, fs.ErrExist) {
+		return err == nil, err
+	}
+	there, err := item.Stat(layout.HoldsDir)
+	return err == nil && fate(there.Mode&unix.S_IFMT) == want, err
+}
+
 func unlessExists(err error) error {
 	if errors.Is(err, fs.ErrExist) {
 		return nil
@@ -230,8 +259,8 @@ func unlessExists(err error) error {
 }
 
 func gone(item TrashItem, err error) error {
-	if missing(err) {
-		return volume.NotFound.Errorf("%s %q has just left the trash; see `pannier trash list`", item.Kind, item.Name)
+	if missing(err) || errors.Is(err, fs.ErrExist) {
+		return volume.NotFound.Errorf("%s %q is leaving the trash, or has just left it; see `pannier trash list`", item.Kind, item.Name)
 	}
 	return err
 }

@@ -34,7 +34,7 @@ func (d *Driver) Unpublish(ctx context.Context, id, target string) error {
 	defer cancel()
 	if noted {
 		u.ended = true
-		if d.journal.end(u); u.Hold == "" || d.monitor(u.Store).stalledFor() < holdPatience {
+		if d.journal.end(u); u.Hold == "" || d.currentMonitor(u.Store).stalledFor() < holdPatience {
 			err = d.finish(ctx, u)
 		}
 	} else if wasMounted && volume.Ours(id) {

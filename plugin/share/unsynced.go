@@ -26,7 +26,7 @@ func (st *store) markUnsynced(work tree.Dir, id volume.ID) error {
 	}
 	defer st.monitor.reclaimBy(time.Now().Add(syncAfter))
 	st.monitor.locked(func() { st.monitor.unsynced = st.site })
-	return mark(work, unsyncedMark+id.Generation+"."+st.d.state.boot)
+	return st.mark(work, unsyncedMark+id.Generation+"."+st.d.state.boot)
 }
 
 // checkSynced fails if the host went down before the copy that filled this entry was on disk.

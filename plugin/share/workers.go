@@ -73,7 +73,7 @@ func noAnswer(cause error) error {
 
 // visit opens a store on a worker and runs task there.
 func visit[T any](ctx context.Context, d *Driver, s *site, lock string, task func(*store) (T, error)) (T, error) {
-	m := d.monitor(s.label())
+	m := d.currentMonitor(s.label())
 	value, err := work(ctx, m, lock, func() (T, error) {
 		return attempt(ctx, d, s, m, func(st *store) (T, error) {
 			m.used(s) // before the task, which may set off background work that needs this way in
@@ -128,14 +128,23 @@ func explain(s *site, err error) error {
 	return err
 }
 
+// unlessStalled returns the monitor of a store that is worth asking.
+func (d *Driver) unlessStalled(s *site) (*monitor, error) {
+	m := d.currentMonitor(s.label())
+	if m.stalledFor() > d.stallAfter() {
+		return nil, s.wrap(errStalled)
+	}
+	return m, nil
+}
+
 // control is visit for a controller's call. Nomad queues those behind each other, so one gives up on a stalled
 // store early rather than delay the others.
-func control[T any](ctx context.Context, d *Driver, s *site, lock string, task func(*store) (T, error)) (T, error) {
-	m, patience := d.monitor(s.label()), d.stallAfter()
-	if m.stalledFor() > patience {
-		var zero T
-		return zero, s.wrap(errStalled)
+func control[T any](ctx context.Context, d *Driver, s *site, lock string, task func(*store) (T, error)) (value T, err error) {
+	m, err := d.unlessStalled(s)
+	if err != nil {
+		return value, err
 	}
+	patience := d.stallAfter()
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	watch := time.AfterFunc(patience/4, func() {

@@ -88,3 +88,8 @@ func (d Dir) WriteFile(name string, flags int, data []byte, flush func(fd int) e
 	}
 	return d.fail("write", name, err)
 }
+
+// Mknod makes the empty file name without opening it. It fails if the name is taken.
+func (d Dir) Mknod(name string) error {
+	return d.fail("create", name, unix.Mknodat(d.fd, name, unix.S_IFREG|0o600, 0))
+}

@@ -116,7 +116,7 @@ func locate(s share.Settings) (share.Location, error) {
 	}
 	base := s.Text(keyBase)
 	return share.Location{
-		Address: "beegfs://" + c.host + base, Remote: c, Folder: strings.TrimPrefix(base, "/"), Shared: true, LooseRenames: true,
+		Address: "beegfs://" + c.host + base, Remote: c, Folder: strings.TrimPrefix(base, "/"), Shared: true, LooseRenames: true, Mknod: true,
 		Condition: c.condition, Prepare: c.setPattern,
 	}, nil
 }

@@ -70,7 +70,7 @@ func location(s share.Settings) (share.Location, error) {
 			}
 			return c
 		},
-		Quota: quota, NeedsProject: quota.fixed, Enforces: quota.enforces, Adopt: quota.adopt,
+		Quota: quota, ProjectKey: quota.askedBy(), Enforces: quota.enforces, Adopt: quota.adopt,
 		Prepare: applyLayout, Layouts: &tree.Layouts{Attribute: layoutAttribute, Private: private},
 		MakeSubDir: s.Bool(keyCreateStaticDir),
 	}, nil

@@ -233,3 +233,11 @@ func explainQuota(err error) error {
 	}
 	return fmt.Errorf("project quota: %w", err)
 }
+
+// askedBy returns the key that fixes the project, if one does.
+func (p projects) askedBy() *config.Key {
+	if p.fixed {
+		return keyProject
+	}
+	return nil
+}
