@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	"github.com/pannier-csi/pannier/plugin/backend/beegfs"
+	"github.com/pannier-csi/pannier/plugin/backend/image"
+	"github.com/pannier-csi/pannier/plugin/backend/iscsi"
 	"github.com/pannier-csi/pannier/plugin/backend/local"
 	"github.com/pannier-csi/pannier/plugin/backend/lustre"
 	"github.com/pannier-csi/pannier/plugin/backend/nfs"
@@ -29,6 +31,8 @@ var All = []Backend{
 	{smb.Backend, folders},
 	{beegfs.Backend, folders},
 	{lustre.Backend, folders},
+	{image.Backend, image.Open},
+	{iscsi.Backend, iscsi.Open},
 }
 
 func folders(opts share.Options) (volume.Plugin, error) {

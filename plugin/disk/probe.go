@@ -76,14 +76,16 @@ func (p *probe) firstData(ctx context.Context, history History) (int64, error) {
 	for at := int64(0); at < min(edge, p.size); at += sampleSize {
 		places = append(places, at, max(0, p.size-at-sampleSize))
 	}
-	if history != Untouched {
-		// These hit the spare superblocks of xfs, and those of ext4, of a disk that has lost its start.
-		for i := range int64(samples) {
-			places = append(places, p.size/samples*i&^(block-1))
-		}
-		for at := int64(edge); at < p.size; at *= 2 {
-			places = append(places, at)
-		}
+	count := int64(samples)
+	if history == Untouched {
+		count = 4
+	}
+	// These hit the spare superblocks of xfs, and those of ext4, of a disk that has lost its start.
+	for i := range count {
+		places = append(places, p.size/count*i&^(block-1))
+	}
+	for at := int64(edge); at < p.size; at *= 2 {
+		places = append(places, at)
 	}
 	slices.Sort(places)
 	var done int64

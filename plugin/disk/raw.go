@@ -20,11 +20,9 @@ func (n *Node) readOnlyView(d device) (device, error) {
 		return d, err
 	}
 	defer f.Close()
-	name := n.Loops.Over(d.number)
-	if name == "" {
-		if name, err = n.Loops.Attach(f, true); err != nil {
-			return d, err
-		}
+	name, err := n.Loops.Attach(f)
+	if err != nil {
+		return d, err
 	}
 	return deviceNamed(name)
 }

@@ -1,4 +1,4 @@
-// Package host runs the programs that belong to a file system's client, which must match the host's kernel module.
+// Package host runs the programs that must match the host's kernel or daemons, such as mkfs or a file system's own tools.
 package host
 
 import (
@@ -70,12 +70,18 @@ func (t Tool) Run(ctx context.Context) (string, error) {
 		err = ctx.Err()
 	}
 	if err != nil && ctx.Err() != nil {
-		return "", volume.TimedOut.Errorf("%s did not end in time; check that the file system's servers are up", t.Name)
+		return "", volume.TimedOut.Errorf("%s did not end in time; check that the storage's servers are up", t.Name)
 	}
 	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
 		err = &ExitError{t.Name, exit.ExitCode(), output.String()}
 	}
 	return output.String(), err
+}
+
+// Installed fails unless the program is there to be run.
+func (t Tool) Installed() error {
+	_, err := t.command(context.Background())
+	return err
 }
 
 func (t Tool) command(ctx context.Context) (*exec.Cmd, error) {

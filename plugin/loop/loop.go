@@ -48,13 +48,6 @@ func statusOf(name string) (status *unix.LoopInfo64, err error) {
 	return status, err
 }
 
-// Refresh asks the kernel about every device, since another process may have attached one.
-func (t *Table) Refresh() {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.scan()
-}
-
 func (t *Table) scan() {
 	t.names = map[backing]string{}
 	bound, _ := filepath.Glob("/sys/block/loop*/loop")
@@ -88,8 +81,50 @@ func (t *Table) On(file *unix.Stat_t) string { return t.find(backing{file.Dev, f
 // Over returns the name of the read-only device that reads the block device of that number, or nothing.
 func (t *Table) Over(number uint64) string { return t.find(backing{device: number}) }
 
-// Attach makes a device that reads f. The device keeps f open, and with it any flock that f has.
-func (t *Table) Attach(f *os.File, readOnly bool) (name string, err error) {
+// Attach returns the device that reads f, which it makes if there is none. A file gets a writable device, and a block
+// device a read-only one.
+func (t *Table) Attach(f *os.File) (string, error) {
+	var info unix.Stat_t
+	if err := unix.Fstat(int(f.Fd()), &info); err != nil {
+		return "", err
+	}
+	of, readOnly := backing{info.Dev, info.Ino}, info.Mode&unix.S_IFMT == unix.S_IFBLK
+	if readOnly {
+		of = backing{device: info.Rdev}
+	}
+	if name := t.find(of); name != "" {
+		return name, keep(name, of)
+	}
+	// Two devices on one file would be two file systems on one disk. A device keeps f open, and so keeps this lock.
+	if !readOnly && errors.Is(unix.Flock(int(f.Fd()), unix.LOCK_EX|unix.LOCK_NB), unix.EWOULDBLOCK) {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		t.scan()
+		return "", volume.Unreachable.Errorf("another program has locked %s; see `lslocks` and `losetup -j`", f.Name())
+	}
+	return t.attach(f, readOnly)
+}
+
+// keep calls off the end of a device that was detached while it was open.
+func keep(name string, of backing) error {
+	err := control(name, unix.O_RDONLY, func(fd int) error {
+		status, err := unix.IoctlLoopGetStatus64(fd)
+		if err == nil && backingOf(status) != of {
+			err = unix.ENXIO
+		}
+		if err != nil || status.Flags&unix.LO_FLAGS_AUTOCLEAR == 0 {
+			return err
+		}
+		status.Flags &^= unix.LO_FLAGS_AUTOCLEAR
+		return unix.IoctlLoopSetStatus64(fd, status)
+	})
+	if errors.Is(err, unix.ENXIO) {
+		return volume.Unreachable.Errorf("the device /dev/%s has just ended; try again", name)
+	}
+	return err
+}
+
+func (t *Table) attach(f *os.File, readOnly bool) (name string, err error) {
 	var status *unix.LoopInfo64
 	t.mu.Lock() // two that ask for a free device get the same one
 	defer t.mu.Unlock()

@@ -14,11 +14,11 @@ import (
 	"github.com/pannier-csi/pannier/plugin/volume"
 )
 
-// A path stands only in the config: in a volume file it would let whoever may create volumes mount any host folder.
 var (
-	keyPath = &config.Key{
+	// KeyPath stands only in the config: in a volume file it would let whoever may create volumes mount any host folder.
+	KeyPath = &config.Key{
 		Name: "path", Places: config.InStore, Parse: parsePath,
-		Help: "The store's folder, which must exist. For the store `default` it is `<data-dir>/store` unless set.",
+		Help: "The store's folder, which must exist. Unless set, the store `default` is in `--data-dir`.",
 	}
 	keyShared = &config.Key{
 		Name: "shared", Places: config.InStore, Default: "false", Parse: config.Bool,
@@ -32,9 +32,9 @@ const ownFolder = "own folder"
 // Backend is the local back end.
 var Backend = share.Backend{
 	Name:      "local",
-	Keys:      config.Keys{keyPath, keyShared},
+	Keys:      config.Keys{KeyPath, keyShared},
 	NodeLocal: true,
-	Defaults:  func(dataDir string) config.Values { return config.Values{ownFolder: filepath.Join(dataDir, "store")} },
+	Defaults:  InDataDir("store"),
 	Locate:    locate,
 }
 
@@ -45,14 +45,30 @@ func parsePath(text string) (string, error) {
 	return filepath.Clean(text), nil
 }
 
-func locate(s share.Settings) (share.Location, error) {
-	at := share.Location{Path: s.Text(keyPath), Shared: s.Bool(keyShared), Lasting: lasting, Quota: projects{}}
+// InDataDir returns the Defaults of a back end whose default store is that folder of the data folder.
+func InDataDir(name string) func(string) config.Values {
+	return func(dataDir string) config.Values { return config.Values{ownFolder: filepath.Join(dataDir, name)} }
+}
+
+var errNoPath = volume.Invalid.Errorf(`key "path" is missing; give the store's folder`)
+
+// Folder locates a store that is a folder of this node's own.
+func Folder(s share.Settings) (share.Location, error) {
+	at := share.Location{Path: s.Text(KeyPath), Lasting: lasting}
 	if at.Path == "" {
 		at.Path, at.Make = s.Values[ownFolder], true
 	}
-	switch at.Address = at.Path; {
-	case at.Path == "" || at.Make && at.Shared:
-		return at, volume.Invalid.Errorf(`key "path" is missing; give the store's folder`)
+	if at.Address = at.Path; at.Path == "" {
+		return at, errNoPath
+	}
+	return at, nil
+}
+
+func locate(s share.Settings) (share.Location, error) {
+	at, err := Folder(s)
+	switch at.Shared, at.Quota = s.Bool(keyShared), (projects{}); {
+	case err != nil || at.Make && at.Shared:
+		return at, errNoPath
 	case len(s.Configured)+len(s.Given) > 0:
 		return at, volume.Invalid.Errorf("a mount flag (not shown, since flags may hold secrets) means nothing to a local volume; " +
 			"keep mount_flags and mountOptions to ro, suid, dev, noexec, noatime, nodiratime, strictatime and their opposites")
