@@ -72,6 +72,7 @@ lint:
 	@scripts/tools lint
 	go vet -tags guest,beegfs,lustre ./...
 	$(TOOLS)/golangci-lint run
+	GOOS=windows $(TOOLS)/golangci-lint run ./cmd/pannier ./plugin/windows ./plugin/server ./test/windows/relay
 
 bench: root build
 	go run ./test/bench $(ARGS)

@@ -8,6 +8,7 @@ import (
 	"github.com/pannier-csi/pannier/plugin/backend/beegfs"
 	"github.com/pannier-csi/pannier/plugin/backend/image"
 	"github.com/pannier-csi/pannier/plugin/backend/iscsi"
+	"github.com/pannier-csi/pannier/plugin/backend/kubevirt"
 	"github.com/pannier-csi/pannier/plugin/backend/local"
 	"github.com/pannier-csi/pannier/plugin/backend/lustre"
 	"github.com/pannier-csi/pannier/plugin/backend/nfs"
@@ -17,7 +18,7 @@ import (
 	"github.com/pannier-csi/pannier/plugin/volume"
 )
 
-// Backend is a kind of storage. One with no Locate has no folder store, and with it no trash and no holds.
+// Backend is a kind of storage. One with no Locate has no folder store.
 type Backend struct {
 	share.Backend
 	// Open returns the plugin. It touches no storage.
@@ -33,6 +34,7 @@ var All = []Backend{
 	{lustre.Backend, folders},
 	{image.Backend, image.Open},
 	{iscsi.Backend, iscsi.Open},
+	{kubevirt.Backend, kubevirt.Open},
 }
 
 func folders(opts share.Options) (volume.Plugin, error) {

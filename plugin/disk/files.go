@@ -121,8 +121,12 @@ func HistoryOf(image *os.File) (History, error) {
 
 type images struct{ node *Node }
 
-func (images) Resize(data tree.Dir, bytes int64) error {
-	image, err := data.OpenFile(ImageFile, unix.O_WRONLY|unix.O_CREAT, 0o600)
+func (images) Resize(data tree.Dir, bytes int64, isNew bool) error {
+	flags := unix.O_WRONLY
+	if isNew {
+		flags |= unix.O_CREAT
+	}
+	image, err := data.OpenFile(ImageFile, flags, 0o600)
 	if err != nil {
 		return err
 	}
@@ -134,7 +138,7 @@ func (images) Resize(data tree.Dir, bytes int64) error {
 	if err = image.Truncate((bytes + block - 1) &^ (block - 1)); errors.Is(err, unix.EFBIG) || errors.Is(err, unix.EINVAL) {
 		return volume.OutOfRange.Errorf("the store's file system takes no file of %d bytes; lower capacity_min", bytes)
 	}
-	if err == nil && info.Size() > 0 {
+	if err == nil && !isNew {
 		err = image.Sync() // a file system must not grow into what a power cut takes back
 	}
 	return err

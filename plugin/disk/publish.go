@@ -167,6 +167,9 @@ func (p *publication) mountFileSystem(ctx context.Context, d device, record map[
 		return err
 	}
 	return p.withMounted(d, contents, options, !readOnly, func(m mounted) error {
+		if err := p.checkNamespace(m, readOnly); err != nil {
+			return err
+		}
 		if !readOnly {
 			if err := m.grow(); err != nil {
 				p.opts.Log.Warn("the file system is smaller than its disk", "volume", p.req.ID, "error", err)

@@ -56,8 +56,9 @@ func (c *checker) name(text string) string { return c.text("name", text, volume.
 
 func (c *checker) id(text string) string { return c.text("ID", text, volume.MaxID) }
 
+// path also takes one with no drive, as kubelet sends on Windows.
 func (c *checker) path(field, text string) string {
-	if c.text(field, text, maxPath); !filepath.IsAbs(text) || filepath.Clean(text) == "/" {
+	if c.text(field, text, maxPath); !filepath.IsAbs(text) && !strings.HasPrefix(text, string(filepath.Separator)) || filepath.Clean(text) == "/" {
 		c.fail(volume.Invalid.Errorf("the %s %q is not an absolute path below /; give one", field, text))
 	}
 	return filepath.Clean(text)

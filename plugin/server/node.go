@@ -106,10 +106,11 @@ func (s node) NodeGetVolumeStats(ctx context.Context, req *csi.NodeGetVolumeStat
 		return nil, c.err
 	}
 	stats, err := s.opts.Node.Stats(ctx, id, filepath.Clean(path))
-	return &csi.NodeGetVolumeStatsResponse{Usage: []*csi.VolumeUsage{
-		{Unit: csi.VolumeUsage_BYTES, Total: stats.Bytes, Used: stats.BytesUsed, Available: stats.BytesFree},
-		{Unit: csi.VolumeUsage_INODES, Total: stats.Inodes, Used: stats.InodesUsed, Available: stats.InodesFree},
-	}}, err
+	usage := []*csi.VolumeUsage{{Unit: csi.VolumeUsage_BYTES, Total: stats.Bytes, Used: stats.BytesUsed, Available: stats.BytesFree}}
+	if stats.Inodes > 0 {
+		usage = append(usage, &csi.VolumeUsage{Unit: csi.VolumeUsage_INODES, Total: stats.Inodes, Used: stats.InodesUsed, Available: stats.InodesFree})
+	}
+	return &csi.NodeGetVolumeStatsResponse{Usage: usage}, err
 }
 
 func (s node) NodeExpandVolume(ctx context.Context, req *csi.NodeExpandVolumeRequest) (*csi.NodeExpandVolumeResponse, error) {

@@ -44,7 +44,9 @@ type Options struct {
 func New(opts Options) *grpc.Server {
 	calls := interceptor{opts, semaphore.NewWeighted(MaxCalls)}
 	// Standing workers keep their grown stacks, which a goroutine per call would have to grow again.
-	s := grpc.NewServer(grpc.UnaryInterceptor(calls.handle), grpc.MaxRecvMsgSize(MaxRequest), grpc.NumStreamWorkers(16))
+	s := grpc.NewServer(grpc.UnaryInterceptor(calls.handle), grpc.MaxRecvMsgSize(MaxRequest), grpc.NumStreamWorkers(16),
+		// Fixed windows spare each call a ping to measure the link.
+		grpc.StaticStreamWindowSize(MaxRequest), grpc.StaticConnWindowSize(MaxRequest))
 	csi.RegisterIdentityServer(s, identity{opts: opts})
 	if opts.Controller != nil {
 		csi.RegisterControllerServer(s, controller{driver: opts.Controller, attacher: opts.Attacher, nodeGrows: opts.Grower != nil})

@@ -104,8 +104,8 @@ type Quota interface {
 
 // Images looks after the disk image in each volume's folder.
 type Images interface {
-	// Resize makes the image if there is none. It never shrinks one.
-	Resize(data tree.Dir, bytes int64) error
+	// Resize grows the image, which it makes only if the volume is new.
+	Resize(data tree.Dir, bytes int64, isNew bool) error
 	// Copy fills the empty folder to with the image of the volume or snapshot of that ID, as it was at one instant.
 	Copy(ctx context.Context, id string, from, to tree.Dir, progress *tree.Progress) error
 }

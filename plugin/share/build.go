@@ -150,7 +150,7 @@ func (b *build) prepare(ctx context.Context, data tree.Dir, values config.Values
 // Unless the data is a copy, which is prepared as it is filled, it also gets the back end's own settings.
 func (b *build) setOwner(ctx context.Context, fallback int) error {
 	if b.st.d.Backend.Disks {
-		return b.resizeImage(b.Capacity) // the owner is that of the file system in it
+		return b.resizeImage(b.Capacity, b.Source == "") // the owner is that of the file system in it
 	}
 	values, settings := b.Values(), b.st.Settings.Values
 	if b.Parameters.Has(KeySubDir) {

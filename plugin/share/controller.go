@@ -90,7 +90,7 @@ func (d *Driver) Expand(ctx context.Context, ref volume.Ref, size volume.Size) (
 				return 0, err
 			}
 		}
-		if err := e.resizeImage(grown); err != nil {
+		if err := e.resizeImage(grown, false); err != nil {
 			return 0, err
 		}
 		if grown == e.Capacity {

@@ -5,13 +5,15 @@ import (
 	"errors"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/pannier-csi/pannier/plugin/config"
 	"github.com/pannier-csi/pannier/plugin/layout"
 	"github.com/pannier-csi/pannier/plugin/tree"
 	"github.com/pannier-csi/pannier/plugin/volume"
 )
 
-func (e *entry) resizeImage(bytes int64) error {
+func (e *entry) resizeImage(bytes int64, isNew bool) error {
 	if !e.st.d.Backend.Disks {
 		return nil
 	}
@@ -20,15 +22,25 @@ func (e *entry) resizeImage(bytes int64) error {
 		return err
 	}
 	defer data.Close()
-	return e.st.d.Images.Resize(data, bytes)
+	return e.st.d.Images.Resize(data, bytes, isNew)
 }
 
-// Disk is an open volume of a back end of disks. No other call of this process works on it meanwhile.
+// Disk is an open volume of a back end of disks. Nobody else on this host has it open meanwhile.
 type Disk struct{ e *entry }
 
 // WithDisk runs task on the volume of that ID.
 func (d *Driver) WithDisk(ctx context.Context, id string, task func(Disk) error) error {
-	_, err := withVolume(ctx, d, volume.Ref{ID: id}, func(e *entry) (none, error) { return none{}, task(Disk{e}) })
+	_, err := withVolume(ctx, d, volume.Ref{ID: id}, func(e *entry) (none, error) {
+		folder, err := e.dir.OpenFile(".", unix.O_RDONLY, 0)
+		if err != nil {
+			return none{}, err
+		}
+		defer folder.Close()
+		if err := unix.Flock(int(folder.Fd()), unix.LOCK_EX); err != nil {
+			return none{}, err
+		}
+		return none{}, task(Disk{e})
+	})
 	return err
 }
 

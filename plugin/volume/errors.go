@@ -42,6 +42,12 @@ func (k Kind) Errorf(format string, args ...any) error {
 	return kindError{fmt.Errorf(format, args...), k}
 }
 
+// OtherNamespace refuses a volume to the second Nomad namespace that mounts it.
+func OtherNamespace(what, owner, namespace string) error {
+	return Refused.Errorf(`%s belongs to the Nomad namespace %q, not %q; deregister it here and create it under another name, `+
+		`or share it on purpose with anyNamespace = "true" in its context`, what, owner, namespace)
+}
+
 // KindOf returns the kind that err was given, or else the one that its cause implies.
 func KindOf(err error) Kind {
 	if kind, ok := errors.AsType[Kind](err); ok {

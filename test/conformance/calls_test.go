@@ -33,7 +33,7 @@ type volume struct {
 	params, secrets   settings
 	least, most       int64
 	snapshot, cloneOf string
-	readOnly          bool
+	readOnly, raw     bool
 
 	id       string
 	context  settings
@@ -52,10 +52,14 @@ func (v volume) flagged(flags ...string) volume {
 }
 
 func (v volume) capability() *csi.VolumeCapability {
-	return &csi.VolumeCapability{
+	c := &csi.VolumeCapability{
 		AccessMode: &csi.VolumeCapability_AccessMode{Mode: cmp.Or(v.mode, singleWriter)},
 		AccessType: &csi.VolumeCapability_Mount{Mount: &csi.VolumeCapability_MountVolume{FsType: v.fsType, MountFlags: v.flags}},
 	}
+	if v.raw {
+		c.AccessType = &csi.VolumeCapability_Block{Block: &csi.VolumeCapability_BlockVolume{}}
+	}
+	return c
 }
 
 func (v volume) request() *csi.CreateVolumeRequest {
@@ -81,6 +85,9 @@ func (v volume) request() *csi.CreateVolumeRequest {
 }
 
 func (n *node) tryCreate(v volume) (volume, error) {
+	if n.r.disks && n.r.emulated && v.least+v.most == 0 && v.snapshot+v.cloneOf == "" {
+		v.least = n.r.size(0)
+	}
 	reply, err := n.CreateVolume(ctx, v.request())
 	made := reply.GetVolume()
 	v.id, v.context, v.capacity, v.topology = made.GetVolumeId(), made.GetVolumeContext(), made.GetCapacityBytes(), made.GetAccessibleTopology()
@@ -213,6 +220,7 @@ type mount struct {
 	n               *node
 	v               volume
 	staging, target string
+	attachment      settings
 }
 
 // claim chooses the paths, and calls nothing.
@@ -241,7 +249,7 @@ func (m *mount) stage() error {
 	}
 	_, err := m.n.NodeStageVolume(ctx, &csi.NodeStageVolumeRequest{
 		VolumeId: m.v.id, VolumeContext: m.v.context, Secrets: m.v.secrets, VolumeCapability: m.v.capability(),
-		StagingTargetPath: m.staging,
+		StagingTargetPath: m.staging, PublishContext: m.attachment,
 	})
 	return err
 }
@@ -252,7 +260,7 @@ func (m *mount) publish() error {
 	}
 	_, err := m.n.NodePublishVolume(ctx, &csi.NodePublishVolumeRequest{
 		VolumeId: m.v.id, VolumeContext: m.v.context, Secrets: m.v.secrets, VolumeCapability: m.v.capability(),
-		StagingTargetPath: m.staging, TargetPath: m.target, Readonly: m.v.readOnly,
+		StagingTargetPath: m.staging, TargetPath: m.target, Readonly: m.v.readOnly, PublishContext: m.attachment,
 	})
 	return err
 }
@@ -268,6 +276,9 @@ func (m *mount) unstage() error {
 }
 
 func (m *mount) attach() error {
+	if err := m.export(); err != nil {
+		return err
+	}
 	if err := m.stage(); err != nil {
 		return err
 	}
@@ -281,9 +292,15 @@ func (m *mount) detach() error {
 	if err := m.unstage(); err != nil {
 		return err
 	}
+	m.n.attaching.Lock()
+	defer m.n.attaching.Unlock()
 	m.n.mu.Lock()
-	defer m.n.mu.Unlock()
 	m.n.mounts = slices.DeleteFunc(m.n.mounts, func(other *mount) bool { return other == m })
+	last := !slices.ContainsFunc(m.n.mounts, func(other *mount) bool { return other.v.id == m.v.id })
+	m.n.mu.Unlock()
+	if last {
+		return m.unexport()
+	}
 	return nil
 }
 
@@ -310,6 +327,7 @@ func (m *mount) unmount() {
 	m.n.r.Helper()
 	require.NoError(m.n.r, m.detach())
 	require.NoDirExists(m.n.r, m.target)
+	require.NoFileExists(m.n.r, m.target)
 }
 
 func (m *mount) path(name string) string { return filepath.Join(m.target, name) }

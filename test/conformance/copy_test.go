@@ -99,7 +99,7 @@ func (n *node) checkCopies(v volume, marker string, posix bool) {
 	}
 }
 
-func (everyStore) CopiesKeepContentsAndTimes(r *rig) {
+func (folderStore) CopiesKeepContentsAndTimes(r *rig) {
 	n := r.start()
 	v := n.create(volume{name: "db"})
 	m := n.mount(v)

@@ -33,7 +33,7 @@ func (n *node) life(name string) []func() error {
 		return err
 	}
 	create := func(kept *volume, v volume) error {
-		v.params, v.least = settings{"onDelete": "purge"}, mebibyte
+		v.params, v.least = settings{"onDelete": "purge"}, n.r.size(1)
 		made, err := n.tryCreate(v)
 		kept.name = v.name
 		return same(&kept.id, made.id, err)
@@ -49,10 +49,10 @@ func (n *node) life(name string) []func() error {
 		func() error { return attach(v) },
 		func() error { return os.WriteFile(m.path("rows"), []byte(name), 0o644) },
 		func() error { id, err := n.trySnapshot(v, name); return same(&snapshot, id, err) },
-		func() error { _, err := n.expand(v, 2*mebibyte); return err },
+		func() error { _, err := n.expand(v, n.r.size(2)); return err },
 		func() error { return m.detach() },
 		func() error {
-			return create(&restored, volume{name: name + "-restored", snapshot: snapshot, most: 2 * mebibyte})
+			return create(&restored, volume{name: name + "-restored", snapshot: snapshot, most: n.r.size(2)})
 		},
 		func() error { return n.tryDelete(v) },
 		func() error { return n.deleteSnapshot(snapshot) },
@@ -180,13 +180,13 @@ func (everyStore) CallsForABusyVolumeWaitTheirTurn(r *rig) {
 			return err
 		}
 		m := n.claim(v)
-		_, err = n.expand(v, int64(i+1)*mebibyte)
+		_, err = n.expand(v, r.size(i+1))
 		return errors.Join(err, m.attach(), m.touch(), m.detach())
 	})...))
 	ids := n.volumes()
 	require.Len(r, ids, 1)
 	got, err := n.get(volume{id: ids[0]})
 	require.NoError(r, err)
-	require.EqualValues(r, count*mebibyte, got.GetCapacityBytes())
+	require.Equal(r, r.size(count), got.GetCapacityBytes())
 	n.delete(volume{id: ids[0]})
 }

@@ -110,11 +110,13 @@ func (everyStore) AnotherPluginsVolumeIsNeverDeleted(r *rig) {
 	for _, id := range []string{"127.0.0.1#nfs#old##", "127.0.0.1/share#old##", "127.0.0.1#nfs#../..##"} {
 		r.refused(n.tryDelete(volume{id: id}), codes.FailedPrecondition, "deregister")
 	}
-	r.refused(n.createError(volume{name: "old"}), codes.FailedPrecondition, "subDir")
+	if !r.disks {
+		r.refused(n.createError(volume{name: "old"}), codes.FailedPrecondition, "subDir")
+	}
 	require.Equal(r, "kept", r.read(filepath.Join(r.root, "old", "rows")))
 }
 
-func (everyStore) AFolderGivenBySubDirIsUsedAndNeverDeleted(r *rig) {
+func (folderStore) AFolderGivenBySubDirIsUsedAndNeverDeleted(r *rig) {
 	r.write(filepath.Join(r.root, "apps", "old", "rows"), "rows")
 	n := r.start()
 	v := n.create(volume{name: "old", params: settings{"subDir": "apps/old", "onDelete": "purge"}})

@@ -73,9 +73,12 @@ func find(dir string, match func(fs.DirEntry) bool) (found []string) {
 	return found
 }
 
-// copies lists the files of one name anywhere in the default store, the trash too.
+// copies lists the files of one name anywhere in the default store, the trash too, and the images that have one.
 func (r *rig) copies(name string) []string {
-	return find(r.root, func(entry fs.DirEntry) bool { return entry.Name() == name })
+	named := func(name string) []string {
+		return find(r.root, func(entry fs.DirEntry) bool { return entry.Name() == name })
+	}
+	return append(named(name), imagesWith(name, named("disk.img"))...)
 }
 
 func (r *rig) awaitReclaim(name string) {

@@ -46,6 +46,8 @@ type node struct {
 	mu     sync.Mutex
 	mounts []*mount
 	claims int
+	// attaching keeps the controller's calls for this node in order, as Nomad does.
+	attaching sync.Mutex
 }
 
 // start starts a new node with the rig's config.
@@ -251,7 +253,7 @@ func (n *node) checkLeftovers() {
 		require.ErrorIs(n.r, syscall.Kill(-n.cmd.Process.Pid, 0), syscall.ESRCH, "a child of the plugin is left")
 	}
 	left := n.r.mountsBelow(n.dir)
-	if n.r.kind != "local" {
+	if n.r.kind != "local" && !n.r.disks {
 		// A share's cached mount is meant to outlive the process.
 		left = slices.DeleteFunc(left, func(point string) bool { return strings.HasPrefix(point, n.path("data", "run")) })
 	}

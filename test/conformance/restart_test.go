@@ -40,7 +40,11 @@ func (m *mount) keepWriting() (check func()) {
 		m.n.r.Helper()
 		stopped.Store(true)
 		require.NoError(m.n.r, writing())
-		require.Equal(m.n.r, written.String(), m.n.r.read(filepath.Join(m.n.r.dataDir("journal"), "journal")))
+		stored := m.target
+		if !m.n.r.disks {
+			stored = m.n.r.dataDir("journal")
+		}
+		require.Equal(m.n.r, written.String(), m.n.r.read(filepath.Join(stored, "journal")))
 	}
 }
 

@@ -54,6 +54,9 @@ func withRig(t *testing.T, b backend, test func(*rig)) {
 		for _, n := range r.nodes {
 			n.abandon()
 		}
+		if b.disks {
+			r.dropLoops()
+		}
 	}()
 	test(r)
 	for _, n := range r.nodes {
@@ -61,6 +64,9 @@ func withRig(t *testing.T, b backend, test func(*rig)) {
 	}
 	for _, n := range r.nodes {
 		n.checkLeftovers()
+	}
+	if b.disks {
+		r.checkNoDevices()
 	}
 }
 
@@ -185,10 +191,26 @@ func (r *rig) mountTmpfs(dir string, bytes int) {
 	require.NoError(r, unix.Mount("tmpfs", dir, "tmpfs", 0, fmt.Sprintf("size=%d", bytes)))
 }
 
+// holding lists the files of that name at the top of a store's volumes, or the images that have one.
+func (r *rig) holding(base, marker string) []string {
+	if r.disks {
+		return imagesWith(marker, r.glob(base, "volumes/*/*/data/disk.img"))
+	}
+	return r.glob(base, "volumes/*/*/data", marker)
+}
+
+// size returns so many mebibytes above the least that a volume can have.
+func (r *rig) size(mebibytes int) int64 {
+	if r.disks {
+		mebibytes += 16
+	}
+	return int64(mebibytes) * mebibyte
+}
+
 // dataDir finds a volume's files on the server, by a name in it that no other volume has.
 func (r *rig) dataDir(marker string) string {
 	r.Helper()
-	found := r.glob(r.base, "volumes/*/*/data", marker)
+	found := r.holding(r.base, marker)
 	require.Len(r, found, 1)
 	return filepath.Dir(found[0])
 }

@@ -56,7 +56,7 @@ func (everyStore) NamedStoresKeepTheirVolumesApart(r *rig) {
 	v := n.fill(volume{name: "cache", params: settings{"Store": "fast"}}, "hot")
 	n.fill(volume{name: "db"}, "rows")
 	require.Len(r, r.glob(fast.base, "volumes/*/*/data/*"), 1)
-	require.Len(r, r.glob(fast.base, "volumes/*/*/data/hot"), 1)
+	require.Len(r, r.holding(fast.base, "hot"), 1)
 	require.Empty(r, r.copies("hot"))
 
 	n.holds(n.create(volume{name: "moved", cloneOf: v.id, params: settings{"store": "default"}}), "hot")
@@ -64,7 +64,7 @@ func (everyStore) NamedStoresKeepTheirVolumesApart(r *rig) {
 	r.refused(n.createError(volume{name: "typo", params: settings{"store": "fsat"}}), codes.InvalidArgument, `"fsat"`, `"fast"`)
 }
 
-func (everyStore) CapacityAndStatsAreTheFileSystems(r *rig) {
+func (folderStore) CapacityAndStatsAreTheFileSystems(r *rig) {
 	n := r.start()
 	m := n.mount(n.create(volume{name: "db"}))
 	disk := r.statfs(m.target)
@@ -104,7 +104,7 @@ func (hostFolder) AnySizeThatPeopleWriteIsMet(r *rig) {
 	require.Len(r, n.volumes(), 5)
 }
 
-func (everyStore) ExpandGrowsAndNeverShrinks(r *rig) {
+func (folderStore) ExpandGrowsAndNeverShrinks(r *rig) {
 	n := r.start()
 	v := n.create(volume{name: "db", least: 10 * mebibyte})
 	m := n.mount(v)

@@ -1,6 +1,7 @@
 package conformance
 
 import (
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -15,20 +16,24 @@ import (
 )
 
 // sanityVar makes this test binary run csi-sanity on a socket, since Ginkgo runs only once in a process.
-const sanityVar = "PANNIER_SANITY_SOCKET"
+const sanityVar, sanitySizeVar = "PANNIER_SANITY_SOCKET", "PANNIER_SANITY_SIZE"
 
-// unadvertised matches csi-sanity's reasons for passing over what folder volumes do not offer.
+// unadvertised matches csi-sanity's reasons for passing over what a back end does not offer.
 var unadvertised = regexp.MustCompile(`^(Controller ?(Publish|Unpublish|Publish, Unpublish)Volume|ControllerGetNodeInfo|` +
 	`Controller(Get|List)VolumeHealth|NodeGet(Volume|Storage)Health|NodeGetInfo.controller_get_node_info field|` +
 	`ControllerModifyVolume|Modify [Vv]olume|NodeExpandVolume|GetSnapshot|GroupControllerService|` +
-	`SNAPSHOT_ACCESSIBILITY_CONSTRAINTS) not supported$`)
+	`SNAPSHOT_ACCESSIBILITY_CONSTRAINTS|ControllerPublishVolume.readonly field) not supported$|^testnodevolumeattachlimit not enabled$`)
 
 func (everyStore) CSISanityPasses(r *rig) {
+	size := r.size(16)
+	if r.disks && !r.emulated { // growing ext4 takes a capability that not every test host has
+		r.keys, size = r.keys.with("fsType", "xfs"), 320*mebibyte
+	}
 	n := r.start()
 	self, err := os.Executable()
 	require.NoError(r, err)
 	cmd := exec.Command(self)
-	cmd.Env = append(os.Environ(), sanityVar+"="+n.path("csi.sock"))
+	cmd.Env = append(os.Environ(), sanityVar+"="+n.path("csi.sock"), fmt.Sprint(sanitySizeVar, "=", size))
 	out, err := cmd.CombinedOutput()
 	require.NoError(r, err, "%s", out)
 
@@ -49,7 +54,8 @@ func runSanity(socket string) int {
 	config := sanity.NewTestConfig()
 	config.Address = "unix://" + socket
 	config.TargetPath, config.StagingPath = filepath.Join(filepath.Dir(socket), "target"), filepath.Join(filepath.Dir(socket), "staging")
-	config.TestVolumeSize, config.IdempotentCount = 16*mebibyte, 2
+	config.TestVolumeSize, _ = strconv.ParseInt(os.Getenv(sanitySizeVar), 10, 64)
+	config.TestVolumeExpandSize, config.IdempotentCount = 2*config.TestVolumeSize, 2
 	defer sanity.GinkgoTest(&config).Finalize()
 
 	ginkgo.ReportAfterSuite("only what is not advertised is passed over", func(report ginkgo.Report) {

@@ -55,6 +55,7 @@ func (everyStore) SecretsAndMountFlagsAreNeverShownOrStored(r *rig) {
 			r.checkNoSecret(path, path+readIfThere(path))
 		}
 	}
+	require.Empty(r, r.copies(canary))
 }
 
 // ownFiles lists the plain files below dir, but for those in the mounts below it.
@@ -64,7 +65,7 @@ func (r *rig) ownFiles(dir string) (paths []string) {
 		if path != dir && slices.Contains(mounts, path) {
 			return fs.SkipDir
 		}
-		if err == nil && entry.Type().IsRegular() {
+		if err == nil && entry.Type().IsRegular() && entry.Name() != "disk.img" {
 			paths = append(paths, path)
 		}
 		return nil

@@ -4,6 +4,7 @@ import (
 	"flag"
 	"os"
 	"reflect"
+	"slices"
 	"testing"
 
 	"github.com/pannier-csi/pannier/test/sandbox"
@@ -11,7 +12,9 @@ import (
 
 // The groups of cases. Every exported method of one is a case.
 type (
-	everyStore   struct{ group } // any folder store
+	everyStore   struct{ group } // any store
+	folderStore  struct{ group } // stores whose volumes are folders; it runs with everyStore
+	diskStore    struct{ group } // stores whose volumes are disks; likewise
 	sharedStore  struct{ group } // stores that several nodes reach
 	posixStore   struct{ group } // stores with owners, modes and links
 	unlimited    struct{ group } // stores that cannot enforce a size
@@ -33,8 +36,10 @@ type backend struct {
 	apart []string
 	// emulated scales the counts down.
 	emulated bool
-	noXattrs bool
-	noACLs   bool
+	// disks says that volumes are disks, and attaches that the controller exports them to nodes.
+	disks, attaches bool
+	noXattrs        bool
+	noACLs          bool
 }
 
 type settings map[string]string
@@ -67,6 +72,9 @@ func run(t *testing.T, b backend, groups ...group) { runCases(t, b, groups, (*te
 func runAlone(t *testing.T, b backend, groups ...group) { runCases(t, b, groups, func(*testing.T) {}) }
 
 func runCases(t *testing.T, b backend, groups []group, begin func(*testing.T)) {
+	if slices.Contains(groups, group(everyStore{})) {
+		groups = append(slices.Clip(groups), map[bool]group{false: folderStore{}, true: diskStore{}}[b.disks])
+	}
 	for _, g := range groups {
 		for method, test := range reflect.ValueOf(g).Methods() {
 			t.Run(method.Name, func(t *testing.T) {
