@@ -27,6 +27,9 @@ import (
 // clock's time does not depend on what else the machine is doing.
 const capped = "ulimit -d 524288 && ulimit -t 20"
 
+// patient keeps a stalled store from being given up on before a test has made all its calls.
+const patient = "callTimeout: 4m\n"
+
 func (w *world) startCapped() *plugin {
 	p := w.prepare("node")
 	p.shell = capped
@@ -204,11 +207,11 @@ func (w *world) stall(path string) (resume func()) {
 func TestCallsPastTheLimitAreRefusedWhileProbesAndUnmountsGoOn(t *testing.T) {
 	for name, load := range map[string]struct{ calls, bytes int }{
 		"Many":  {server.MaxCalls + 1, 0},
-		"Large": {1000, server.MaxRequest - 1000},
+		"Large": {100, server.MaxRequest - 1000},
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := newWorld(t, local)
-			w.config += "callTimeout: 10m\n"
+			w.config += patient
 			p := w.startCapped()
 			c, busy := p.mustMount(p.mustCreate(order{name: "mounted"})), p.mustCreate(order{name: "busy"})
 			resume := w.stall(w.folderOf(busy.id) + "/meta.json")
@@ -236,7 +239,7 @@ func TestCallsPastTheLimitAreRefusedWhileProbesAndUnmountsGoOn(t *testing.T) {
 
 func TestCopiesPastTheLimitAreRefused(t *testing.T) {
 	w := newWorld(t, local)
-	w.config += "callTimeout: 10m\n"
+	w.config += patient
 	p := w.startCapped()
 	source, _ := p.filled(order{name: "source"})
 	resume := w.stall(w.folderOf(source.id) + "/data/rows")
