@@ -4,7 +4,6 @@ import (
 	"context"
 	"maps"
 	"os"
-	"path/filepath"
 	"slices"
 	"time"
 
@@ -95,7 +94,7 @@ func (n *Node) Mounts() (mounts []volume.Mount) {
 
 // Stats returns the room in a volume's share. Windows counts no inodes.
 func (n *Node) Stats(ctx context.Context, id, path string) (volume.Stats, error) {
-	path, _ = filepath.Abs(path) // a path that has none is not noted
+	path = withDrive(path)
 	u, noted := n.ledger.get(use{ID: id, Path: path, Boot: n.holder.Boot()})
 	if !noted || u.Ended {
 		if u.Source = linkTarget(linkedFrom(path)); u.Source == "" || n.linkedForAnother(use{ID: id, Path: path, Boot: n.holder.Boot()}) {

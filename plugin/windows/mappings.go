@@ -67,12 +67,7 @@ func (n *Node) checkLogin(ctx context.Context, u use, stores bool) error {
 	server := u.Source.server()
 	others := n.ledger.find(func(o use) bool { return n.current(o) && o.User != "" && o.Source.server() == server })
 	if len(others) == 0 {
-		strangers := n.strangers(u, func(to remote) bool { return to.server() == server })
-		if live := slices.IndexFunc(strangers, func(link string) bool { return n.Host.Leads(ctx, link) }); live >= 0 {
-			return volume.Refused.Errorf("Windows allows one login to %s, and %s uses one that this plugin did not make and cannot compare; drain the node once",
-				server, strangers[live])
-		}
-		return nil
+		return n.checkNoStranger(ctx, u)
 	}
 	switch {
 	case others[0].User != u.User:
@@ -82,6 +77,25 @@ func (n *Node) checkLogin(ctx context.Context, u use, stores bool) error {
 	case !stores && !slices.ContainsFunc(others, func(o use) bool { return o.Proof == u.Proof }):
 		return volume.Refused.Errorf("Windows allows one login to %s, and volume %.200s uses it with another password; correct the secret, or if it has changed, drain the node",
 			server, others[0].ID)
+	}
+	return nil
+}
+
+// checkNoStranger fails while a login to the server works that this plugin did not make.
+func (n *Node) checkNoStranger(ctx context.Context, u use) error {
+	server := u.Source.server()
+	refuse := func(link string) error {
+		return volume.Refused.Errorf("Windows allows one login to %s, and %s uses one that this plugin did not make and cannot compare; drain the node once", server, link)
+	}
+	for _, link := range n.strangers(u, func(to remote) bool { return to.server() == server }) {
+		if n.Host.Leads(ctx, link) {
+			return refuse(link)
+		}
+	}
+	for _, o := range n.ledger.find(func(o use) bool { return n.current(o) && o.Ended && o.Source.server() == server }) {
+		if o.Source.root().reachable() { // its link has gone, and its mapping has yet to
+			return refuse(o.Path)
+		}
 	}
 	return nil
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"io/fs"
 	"math/rand/v2"
-	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -18,9 +17,6 @@ import (
 func (n *Node) Publish(ctx context.Context, req volume.MountRequest) error {
 	o, err := n.order(req)
 	if err != nil {
-		return err
-	}
-	if o.Target, err = filepath.Abs(req.Target); err != nil {
 		return err
 	}
 	if samePath(o.Target, o.Staging) {
@@ -76,7 +72,7 @@ func (n *Node) publish(call context.Context, o order, firstSeen map[string]time.
 		}
 	}
 	if err = n.hold(ctx, o, &u, firstSeen); err == nil {
-		err = n.link(call, ctx, u, func() error { return n.Host.Link(ctx, u.Path, u.Staging) })
+		err = n.link(call, ctx, u, u.Source, func() error { return n.Host.Link(ctx, u.Path, u.Staging) })
 	}
 	if err != nil {
 		n.abandon(ctx, u)
@@ -94,6 +90,9 @@ func (n *Node) staged(call, ctx context.Context, o order) (use, error) {
 		o.account, o.noLogin = account, nil
 	}
 	if noted && o.noLogin != nil {
+		if _, err := n.folder(o); errors.Is(err, volume.NotFound) {
+			return u, err
+		}
 		return u, volume.Unreachable.Errorf("%s does not answer, and the plugin has no credentials to map it again; check the server, or move the volume's pods off this node", o.source)
 	}
 	return n.stage(call, o)

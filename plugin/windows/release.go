@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"strings"
 	"time"
 
@@ -18,19 +17,12 @@ const releasePatience = 3 * time.Second
 
 // Unpublish removes the target's link, whatever state its server is in.
 func (n *Node) Unpublish(ctx context.Context, id, target string) error {
-	target, err := filepath.Abs(target)
-	if err != nil {
-		return err
-	}
-	return n.release(ctx, id, target)
+	return n.release(ctx, id, withDrive(target))
 }
 
 // Unstage removes the staging link, and with the share's last user its mapping.
 func (n *Node) Unstage(ctx context.Context, id, staging string) error {
-	staging, err := filepath.Abs(staging)
-	if err != nil {
-		return err
-	}
+	staging = withDrive(staging)
 	for _, u := range n.ledger.find(func(u use) bool { return n.current(u) && !u.Ended && u.ID == id && samePath(u.Staging, staging) }) {
 		there, err := n.Host.Exists(ctx, u.Path)
 		if err != nil {

@@ -1,8 +1,10 @@
 package windows
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"os"
 	"path/filepath"
 	"strings"
 
@@ -27,9 +29,7 @@ func (n *Node) order(req volume.MountRequest) (o order, err error) {
 		return o, volume.Invalid.Errorf("an SMB volume is a folder and cannot be a block device; use the volume mode Filesystem")
 	}
 	o.MountRequest = req
-	if o.Staging, err = filepath.Abs(req.Staging); err != nil { // the kubelet leaves out the drive
-		return o, err
-	}
+	o.Staging, o.Target = withDrive(req.Staging), withDrive(req.Target)
 	if o.subject, err = n.finder.Subject(req.Ref, req.Flags); err != nil {
 		return o, err
 	}
@@ -129,12 +129,9 @@ func (n *Node) linkFolder(call, ctx context.Context, o order, u use, linked bool
 		}
 		return nil
 	}
-	if err := n.link(call, ctx, u, func() error { return n.Host.LinkRemote(ctx, u.Path, folder.String(), o.account) }); err != nil {
+	if err := n.link(call, ctx, u, folder, func() error { return n.Host.LinkRemote(ctx, u.Path, folder.String(), o.account) }); err != nil {
 		n.broken.set(string(u.Source.root()), volume.KindOf(err) == volume.Unreachable)
 		return err
-	}
-	if !n.Host.Leads(ctx, u.Path) {
-		return volume.NotFound.Errorf("the host cannot open %s; check that the server is up and has this folder", folder)
 	}
 	return nil
 }
@@ -154,8 +151,17 @@ func (n *Node) checkPath(ctx context.Context, u use) error {
 	return nil
 }
 
-// link puts a new link in the place of an old one, or of the empty folder that the kubelet makes.
-func (n *Node) link(call, ctx context.Context, u use, create func() error) error {
+// link makes a link, and fails unless it leads to the folder.
+func (n *Node) link(call, ctx context.Context, u use, folder remote, create func() error) error {
+	err := n.replace(call, ctx, u, create)
+	if err == nil && !n.Host.Leads(ctx, u.Path) {
+		return volume.NotFound.Errorf("the host cannot open %s; check that the server is up and has this folder", folder)
+	}
+	return err
+}
+
+// replace puts a new link in the place of an old one, or of the empty folder that the kubelet makes.
+func (n *Node) replace(call, ctx context.Context, u use, create func() error) error {
 	unlock, err := n.paths.Lock(call, strings.ToLower(u.Path))
 	if err != nil {
 		return err
@@ -174,6 +180,14 @@ func (n *Node) link(call, ctx context.Context, u use, create func() error) error
 		return fmt.Errorf("cannot link %s: %w", u.Path, err)
 	}
 	return nil
+}
+
+// withDrive completes a path of the kubelet's, whose default folder is \var\lib\kubelet.
+func withDrive(path string) string {
+	if filepath.IsAbs(path) {
+		return path
+	}
+	return cmp.Or(os.Getenv("SystemDrive"), "C:") + path
 }
 
 func samePath(a, b string) bool { return strings.EqualFold(a, b) }
