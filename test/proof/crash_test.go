@@ -1,6 +1,7 @@
 package proof
 
 import (
+	"cmp"
 	"fmt"
 	"hash/fnv"
 	"regexp"
@@ -15,6 +16,7 @@ import (
 func TestEveryStepOfEveryCallCanFail(t *testing.T) {
 	t.Run("Local", func(t *testing.T) { failEachStep(t, local, 1) })
 	t.Run("SharedLocal", func(t *testing.T) { failEachStep(t, sharedLocal, 3) })
+	t.Run("Image", func(t *testing.T) { failEachStep(t, image, 8) })
 }
 
 // fault is one way for a step to go wrong.
@@ -92,15 +94,12 @@ func (w *world) supervise(tr trial, f fault, label string) (points []point, stru
 func chosen(oneIn uint64, label string) bool {
 	h := fnv.New64a()
 	fmt.Fprint(h, *seed, label)
-	return *thorough || h.Sum64()>>8%oneIn == 0
+	return h.Sum64()>>8%cmp.Or(*fraction, oneIn) == 0
 }
 
 // failEachStep learns each call's steps from a run without faults, and then runs it once for each step and fault.
 func failEachStep(t *testing.T, s storage, oneIn uint64) {
-	for _, sc := range scenarios {
-		if sc.needsShared && !s.shared {
-			continue
-		}
+	for _, sc := range s.scenarios() {
 		t.Run(sc.name, func(t *testing.T) {
 			w := newWorld(t, s)
 			p := w.start("node")

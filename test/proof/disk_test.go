@@ -65,14 +65,14 @@ func (w *world) syncStore() error {
 }
 
 func TestAFullOrReadOnlyStoreLosesNothingAndSaysWhatToMend(t *testing.T) {
-	for _, s := range []storage{local} {
+	for _, s := range []storage{local, image} {
 		for name, impose := range hardships {
 			t.Run(s.backend+"/"+name, func(t *testing.T) {
 				w := newWorld(t, s)
 				w.onExt4()
 				p := w.start("node")
-				for _, sc := range scenarios {
-					if sc.wipes || sc.needsShared {
+				for _, sc := range s.scenarios() {
+					if sc.wipes {
 						continue
 					}
 					tr := sc.prepare(p)

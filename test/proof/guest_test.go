@@ -20,15 +20,17 @@ import (
 
 const inGuest = "PANNIER_IN_GUEST"
 
-// TestOnNFS needs a kernel with NFS, so it boots the guest and runs itself again in there.
-func TestOnNFS(t *testing.T) {
+// TestInTheGuest needs a kernel with NFS and all of root's capabilities, so it boots the guest and runs itself again in there.
+func TestInTheGuest(t *testing.T) {
 	if os.Getenv(inGuest) == "" {
 		runInGuest(t)
 		return
 	}
-	t.Run("EveryStep", func(t *testing.T) { failEachStep(t, nfs("4.2"), 40) })
-	t.Run("Model3", func(t *testing.T) { runModel(t, nfs("3"), cmp.Or(*operations, 150)) })
-	t.Run("Model42", func(t *testing.T) { runModel(t, nfs("4.2"), cmp.Or(*operations, 150)) })
+	t.Run("FaultsOnNFS", func(t *testing.T) { failEachStep(t, nfs("4.2"), 40) })
+	t.Run("FaultsOnImage", func(t *testing.T) { failEachStep(t, storage{backend: image.backend, emulated: true}, 10) })
+	t.Run("RacesOnNFS", func(t *testing.T) { interleave(t, nfs("4.2"), 8) })
+	t.Run("ModelOnNFS3", func(t *testing.T) { runModel(t, nfs("3"), cmp.Or(*operations, 150)) })
+	t.Run("ModelOnNFS42", func(t *testing.T) { runModel(t, nfs("4.2"), cmp.Or(*operations, 150)) })
 }
 
 func runInGuest(t *testing.T) {
@@ -47,6 +49,7 @@ mkdir /run/bin
 cp %s /run/bin/pannier
 cp %s /run/bin/proof
 %s nfs
+modprobe ext4
 cd /
 %s=1 PANNIER_BIN=/run/bin/pannier /run/bin/proof -test.v %s
 `, lab.Quote(sandbox.Binary(t)), lab.Quote(self), lab.Quote(lab.RepoFile(t, "scripts/servers")), inGuest, strings.Join(args, " ")), 0o600))

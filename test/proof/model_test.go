@@ -85,14 +85,16 @@ func runModel(t *testing.T, s storage, length int) {
 			t.Logf("the last operations:\n%s", strings.Join(m.history[max(0, len(m.history)-30):], "\n"))
 		}
 	}()
-	for nextDeath := length / 2; m.counts["operations"] < length; {
+	for m.counts["operations"] < length {
 		m.play()
 		m.write()
 		if m.random.IntN(150) == 0 {
 			m.reboot(pick(m, m.nodes), func() {})
 		}
-		if m.counts["operations"] >= nextDeath%10_000+m.counts["takeover"]*10_000 && m.takeOver() {
-			m.counts["takeover"]++
+		// Seldom, since each takes all of takeoverAfter.
+		if m.counts["operations"] >= 1000+5000*m.counts["takeovers"] && m.takeOver() {
+			m.counts["takeovers"]++
+			t.Log(m.counts)
 		}
 		m.checkStore()
 	}

@@ -25,6 +25,15 @@ type scenario struct {
 	// wipes says that it begins with no store at all.
 	wipes       bool
 	needsShared bool
+	// growsFileSystem needs CAP_SYS_RESOURCE on a disk, which a host of tests may lack and the guest has.
+	growsFileSystem bool
+}
+
+// scenarios returns those that can run on the store.
+func (s storage) scenarios() []scenario {
+	return slices.DeleteFunc(slices.Clone(scenarios), func(sc scenario) bool {
+		return sc.needsShared && !s.shared || s.backend == image.backend && sc.growsFileSystem != s.emulated
+	})
 }
 
 // trial is one run of a scenario, ready for its call.
@@ -47,7 +56,7 @@ var scenarios = []scenario{
 	{name: "Clone", prepare: func(p *plugin) trial { return copying(p, false) }},
 	{name: "RestoreSnapshot", prepare: func(p *plugin) trial { return copying(p, true) }},
 	{name: "Snapshot", prepare: snapshotting},
-	{name: "Expand", prepare: expanding},
+	{name: "Expand", prepare: expanding, growsFileSystem: true},
 	{name: "FirstMount", prepare: mountingFirst},
 	{name: "Mount", prepare: mounting},
 	{name: "MountThatIsGivenUp", prepare: givingUp},

@@ -1,6 +1,7 @@
 package proof
 
 import (
+	"cmp"
 	"os"
 	"path/filepath"
 	"testing"
@@ -25,7 +26,8 @@ func (p *plugin) footprint() footprint {
 }
 
 func TestMountRoundsLeaveMemoryThreadsAndDescriptorsFlat(t *testing.T) {
-	t.Run("Local", func(t *testing.T) { soak(t, local, 10_000) })
+	t.Run("Local", func(t *testing.T) { soak(t, local, cmp.Or(*rounds, 10_000)) })
+	t.Run("Image", func(t *testing.T) { soak(t, image, cmp.Or(*rounds, 150)) })
 }
 
 // soak mounts at a new path each round, and a new volume every tenth, so that nothing kept by path or ID goes unseen.

@@ -14,7 +14,8 @@ import (
 // step is a system call that changes something.
 type step struct {
 	systemCall
-	path string
+	path   string
+	thread int
 }
 
 // systemCall says how to read a call's arguments, and how it can fail.
@@ -102,7 +103,7 @@ func decode(tid int, number uint64, args [6]uint64) (s step, changes bool) {
 	if !changes {
 		return s, false
 	}
-	if s.text > 0 {
+	if s.thread = tid; s.text > 0 {
 		text, _, _ := bytes.Cut(peek(tid, args[s.text-1], 512), []byte{0})
 		s.path = string(text)
 	}

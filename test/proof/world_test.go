@@ -85,13 +85,14 @@ func newWorld(t *testing.T, s storage) *world {
 				assert.NotRegexp(t, "panic|internal fault", log)
 			}
 		}
-		assert.NoError(t, sandbox.RemoveAll(w.dir))
+		// While they are still known to be ours. One that is mounted goes with its mount.
 		for _, device := range w.loopDevices() {
 			if f, err := os.Open(device); err == nil {
-				_ = unix.IoctlSetInt(int(f.Fd()), unix.LOOP_CLR_FD, 0) // it may have cleared itself
+				_ = unix.IoctlSetInt(int(f.Fd()), unix.LOOP_CLR_FD, 0)
 				_ = f.Close()
 			}
 		}
+		assert.NoError(t, sandbox.RemoveAll(w.dir))
 	})
 	return w
 }
