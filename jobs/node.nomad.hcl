@@ -7,12 +7,12 @@
 # docs/install.md explains the variables.
 
 variable "backend" {
-  description = "The kind of storage: local, nfs, smb, beegfs or lustre."
+  description = "The kind of storage: local, nfs, smb, beegfs, lustre, image, iscsi or kubevirt."
   type        = string
   default     = "local"
   validation {
-    condition     = var.backend != "" && regex_replace(var.backend, "^(local|nfs|smb|beegfs|lustre)$", "") == ""
-    error_message = "The value of backend must be local, nfs, smb, beegfs or lustre."
+    condition     = var.backend != "" && regex_replace(var.backend, "^(local|nfs|smb|beegfs|lustre|image|iscsi|kubevirt)$", "") == ""
+    error_message = "The value of backend must be local, nfs, smb, beegfs, lustre, image, iscsi or kubevirt."
   }
 }
 
@@ -53,7 +53,7 @@ variable "secrets_path" {
 }
 
 variable "nodes" {
-  description = "Names of the clients that have an unshared local store. Each gets the plugin ID `<plugin_id>-<name>`."
+  description = "Names of the clients that have an image store, or a local one that is not shared. Each gets the plugin ID `<plugin_id>-<name>`."
   type        = list(string)
   default     = []
   validation {
@@ -63,12 +63,22 @@ variable "nodes" {
 }
 
 variable "host_paths" {
-  description = "Each `path` in a local config, so that a container can see it."
+  description = "Each `path` in the config, so that a container can see it."
   type        = list(string)
   default     = []
   validation {
     condition     = !contains([for item in var.host_paths : item != "" && regex_replace(item, "^(/[^:\\r\\n]*[^:\\s/]/?)$", "") == ""], false)
     error_message = "Each item of host_paths must be an absolute path other than / with no colon."
+  }
+}
+
+variable "storage_host" {
+  description = "For iscsi, the name of the client that has the store. The one controller, or the monolith, runs there."
+  type        = string
+  default     = ""
+  validation {
+    condition     = regex_replace(var.storage_host, "^(([A-Za-z0-9][A-Za-z0-9._-]*)?)$", "") == ""
+    error_message = "The value of storage_host must be a name of letters, digits, dots, dashes and underscores."
   }
 }
 
@@ -169,7 +179,7 @@ variable "privileged" {
 }
 
 variable "data_dir" {
-  description = "The plugin's folder on each client. It holds the default local store."
+  description = "The plugin's folder on each client. It holds the default store of local, image and iscsi."
   type        = string
   default     = "/var/lib/pannier"
   validation {
@@ -256,22 +266,27 @@ variable "log_level" {
 
 locals {
   backend = {
-    "local" : { propagation = "rslave", on_host = true, login = false, host_tools = "" }
-    "nfs" : { propagation = "rshared", on_host = false, login = false, host_tools = "" }
-    "smb" : { propagation = "rshared", on_host = false, login = true, host_tools = "" }
-    "beegfs" : { propagation = "rshared", on_host = false, login = true, host_tools = "ro" }
-    "lustre" : { propagation = "rshared", on_host = false, login = false, host_tools = "rw" }
+    "local" : { propagation = "rslave", on_host = true, login = false, host_tools = "", exports = false, in_vms = false }
+    "nfs" : { propagation = "rshared", on_host = false, login = false, host_tools = "", exports = false, in_vms = false }
+    "smb" : { propagation = "rshared", on_host = false, login = true, host_tools = "", exports = false, in_vms = false }
+    "beegfs" : { propagation = "rshared", on_host = false, login = true, host_tools = "ro", exports = false, in_vms = false }
+    "lustre" : { propagation = "rshared", on_host = false, login = false, host_tools = "rw", exports = false, in_vms = false }
+    "image" : { propagation = "rshared", on_host = true, login = false, host_tools = "ro", exports = false, in_vms = false }
+    "iscsi" : { propagation = "rshared", on_host = true, login = true, host_tools = "rw", exports = true, in_vms = false }
+    "kubevirt" : { propagation = "rshared", on_host = false, login = false, host_tools = "ro", exports = false, in_vms = true }
   }[var.backend]
 
   plugin_id = var.plugin_id != "" ? var.plugin_id : "pannier-${var.backend}"
   job       = "${var.job_name != "" ? var.job_name : replace(local.plugin_id, ".", "-")}-node"
   container = var.driver != "raw_exec"
   confined  = local.container && !var.privileged
-  groups    = [{ id = local.plugin_id }]
+  groups    = [{ id = local.plugin_id, node = var.storage_host }]
 
   has_config  = var.config != "" || var.config_key != ""
   has_tokens  = var.secrets_from != "none"
   has_secrets = local.has_tokens && local.backend.login
+
+  has_kubeconfig = false
 
   config = var.config_key != "" ? "{{ key \"${var.config_key}\" }}" : replace(var.config, "{{", "{{ \"{{\" }}")
 
@@ -283,7 +298,7 @@ locals {
   secrets = <<EOT
 ${local.items}
 {{- range $name, $value := $items }}
-  {{- if not (eq $name "consul_token" "http_token" "ttl") }}
+  {{- if not (eq $name "consul_token" "http_token" "kubeconfig" "ttl") }}
     {{- $store := or (regexReplaceAll "_?[^_]*$" "" $name) "default" }}
     {{- scratch.MapSet "/" $store true }}
     {{- scratch.MapSet $store $name (print $value) }}
@@ -299,7 +314,7 @@ stores:
 {{- end }}
 EOT
 
-  token = "{{ range $name, $value := $items }}{{ if eq $name \"%s_token\" }}{{ $value }}{{ end }}{{ end }}{{ end }}"
+  token = "{{ range $name, $value := $items }}{{ if eq $name \"%s\" }}{{ $value }}{{ end }}{{ end }}{{ end }}"
 
   # A validation block sees one variable, and Nomad's HCL has no error function: parseint fails and shows its argument.
   checks = [for problem in compact([
@@ -307,6 +322,7 @@ EOT
     !local.backend.on_host && length(concat(var.nodes, var.host_paths)) > 0 ? "Remove nodes and host_paths: they are only for a back end whose stores are on the clients." : "",
     var.secrets_from == "none" && var.secrets_path != "" ? "Set secrets_from to nomad or vault, or remove secrets_path." : "",
     var.secrets_from != "vault" && var.vault_role != "" ? "Set secrets_from to vault, or remove vault_role." : "",
+    !local.backend.exports && var.storage_host != "" ? "Remove storage_host: it is only for iscsi." : "",
     length(var.nodes) > 0 ? "Remove nodes, or run the monolith: an unshared store needs a controller on its own client." : "",
   ]) : parseint(problem, 10)]
 }
@@ -423,12 +439,17 @@ job "pannier" {
             "--http-addr=$${NOMAD_ADDR_http}",
             local.has_config ? "--config-path=$${NOMAD_TASK_DIR}/config.yaml" : "",
             local.has_secrets ? "--secrets-path=$${NOMAD_SECRETS_DIR}/secrets.yaml" : "",
+            local.has_kubeconfig ? "--infra-cluster-kubeconfig=$${NOMAD_SECRETS_DIR}/kubeconfig" : "",
             local.has_tokens ? "--http-token-path=$${NOMAD_SECRETS_DIR}/http-token" : "",
             var.discovery == "consul" ? "--consul" : "",
           ])
         }
 
-        env = merge(local.has_tokens ? { CONSUL_HTTP_TOKEN_FILE = "$${NOMAD_SECRETS_DIR}/consul-token" } : {}, var.env)
+        env = merge(
+          local.has_tokens ? { CONSUL_HTTP_TOKEN_FILE = "$${NOMAD_SECRETS_DIR}/consul-token" } : {},
+          local.backend.in_vms ? { PANNIER_VM_NAME = "$${meta.kubevirt_vm}" } : {},
+          var.env,
+        )
 
         csi_plugin {
           id             = group.value.id
@@ -450,8 +471,9 @@ job "pannier" {
           for_each = [for file in [
             { wanted = local.has_config, data = local.config, destination = "local/config.yaml" },
             { wanted = local.has_secrets, data = local.secrets, destination = "secrets/secrets.yaml" },
-            { wanted = local.has_tokens, data = "${local.items}${format(local.token, "consul")}", destination = "secrets/consul-token" },
-            { wanted = local.has_tokens, data = "${local.items}${format(local.token, "http")}", destination = "secrets/http-token" },
+            { wanted = local.has_tokens, data = "${local.items}${format(local.token, "consul_token")}", destination = "secrets/consul-token" },
+            { wanted = local.has_tokens, data = "${local.items}${format(local.token, "http_token")}", destination = "secrets/http-token" },
+            { wanted = local.has_kubeconfig, data = "${local.items}${format(local.token, "kubeconfig")}", destination = "secrets/kubeconfig" },
           ] : file if file.wanted]
           content {
             data          = template.value.data

@@ -12,13 +12,14 @@ Pannier for Levant. docs/install.md explains the variables.
   [[- $rules := dict "mode" (dict "shape" "text" "default" "monolith" "pattern" (join "|" .modes | printf "^(%s)$") "complaint" (printf "The value of mode must be %s or %s." (initial .modes | join ", ") (last .modes))) ]]
   [[- $_ := set $rules "backends" (dict "shape" "entries" "default" (list (dict "backend" "local")) "complaint" "The value of backends must be a list of one or more maps, each with a backend.") ]]
   [[- $entryRules := dict ]]
-  [[- $_ = set $entryRules "backend" (dict "shape" "text" "default" "" "pattern" "^(local|nfs|smb|beegfs|lustre)$" "complaint" "The value of backend must be local, nfs, smb, beegfs or lustre.") ]]
+  [[- $_ = set $entryRules "backend" (dict "shape" "text" "default" "" "pattern" "^(local|nfs|smb|beegfs|lustre|image|iscsi|kubevirt)$" "complaint" "The value of backend must be local, nfs, smb, beegfs, lustre, image, iscsi or kubevirt.") ]]
   [[- $_ = set $entryRules "plugin_id" (dict "shape" "text" "default" "" "pattern" "^(([A-Za-z0-9][A-Za-z0-9._-]*)?)$" "complaint" "The value of plugin_id must be a name of letters, digits, dots, dashes and underscores.") ]]
   [[- $_ = set $entryRules "config" (dict "shape" "text" "default" "") ]]
   [[- $_ = set $entryRules "config_key" (dict "shape" "text" "default" "" "pattern" "^(([A-Za-z0-9_~-][A-Za-z0-9._~/-]*)?)$" "complaint" "The value of config_key must be a path of letters, digits and ._~/- with no leading slash.") ]]
   [[- $_ = set $entryRules "secrets_path" (dict "shape" "text" "default" "" "pattern" "^(([A-Za-z0-9_~-][A-Za-z0-9._~/-]*)?)$" "complaint" "The value of secrets_path must be a path of letters, digits and ._~/- with no leading slash.") ]]
   [[- $_ = set $entryRules "nodes" (dict "shape" "list" "default" (list) "pattern" "^([A-Za-z0-9][A-Za-z0-9._-]*)$" "complaint" "Each item of nodes must be a name of letters, digits, dots, dashes and underscores.") ]]
   [[- $_ = set $entryRules "host_paths" (dict "shape" "list" "default" (list) "pattern" "^(/[^:\\r\\n]*[^:\\s/]/?)$" "complaint" "Each item of host_paths must be an absolute path other than / with no colon.") ]]
+  [[- $_ = set $entryRules "storage_host" (dict "shape" "text" "default" "" "pattern" "^(([A-Za-z0-9][A-Za-z0-9._-]*)?)$" "complaint" "The value of storage_host must be a name of letters, digits, dots, dashes and underscores.") ]]
   [[- $_ = set $rules "job_name" (dict "shape" "text" "default" "" "pattern" "^(([A-Za-z0-9][A-Za-z0-9_-]*)?)$" "complaint" "The value of job_name must be a name of letters, digits, dashes and underscores.") ]]
   [[- $_ = set $rules "namespace" (dict "shape" "text" "default" "" "pattern" "^(([A-Za-z0-9][A-Za-z0-9_-]*)?)$" "complaint" "The value of namespace must be a name of letters, digits, dashes and underscores.") ]]
   [[- $_ = set $rules "datacenters" (dict "shape" "list" "default" (list "*") "pattern" "^(\\S+)$" "complaint" "Each item of datacenters must be one word with no spaces.") ]]
@@ -39,11 +40,14 @@ Pannier for Levant. docs/install.md explains the variables.
   [[- $_ = set $rules "env" (dict "shape" "dict" "default" (dict)) ]]
   [[- $_ = set $rules "log_level" (dict "shape" "text" "default" "info" "pattern" "^(trace|debug|info|warn|error)$" "complaint" "The value of log_level must be trace, debug, info, warn or error.") ]]
   [[- $kinds := dict ]]
-  [[- $_ = set $kinds "local" (dict "propagation" "rslave" "on_host" true "login" false "host_tools" "" "address" (list)) ]]
-  [[- $_ = set $kinds "nfs" (dict "propagation" "rshared" "on_host" false "login" false "host_tools" "" "address" (list "server = \"nas.example.com\"" "share  = \"/export\"")) ]]
-  [[- $_ = set $kinds "smb" (dict "propagation" "rshared" "on_host" false "login" true "host_tools" "" "address" (list "source = \"//nas.example.com/apps\"")) ]]
-  [[- $_ = set $kinds "beegfs" (dict "propagation" "rshared" "on_host" false "login" true "host_tools" "ro" "address" (list "sysMgmtdHost   = \"mgmtd.example.com\"" "volDirBasePath = \"/nomad\"")) ]]
-  [[- $_ = set $kinds "lustre" (dict "propagation" "rshared" "on_host" false "login" false "host_tools" "rw" "address" (list "exaFS = \"mgs.example.com@tcp:/fs/nomad\"")) ]]
+  [[- $_ = set $kinds "local" (dict "propagation" "rslave" "on_host" true "login" false "host_tools" "" "exports" false "in_vms" false "address" (list)) ]]
+  [[- $_ = set $kinds "nfs" (dict "propagation" "rshared" "on_host" false "login" false "host_tools" "" "exports" false "in_vms" false "address" (list "server = \"nas.example.com\"" "share  = \"/export\"")) ]]
+  [[- $_ = set $kinds "smb" (dict "propagation" "rshared" "on_host" false "login" true "host_tools" "" "exports" false "in_vms" false "address" (list "source = \"//nas.example.com/apps\"")) ]]
+  [[- $_ = set $kinds "beegfs" (dict "propagation" "rshared" "on_host" false "login" true "host_tools" "ro" "exports" false "in_vms" false "address" (list "sysMgmtdHost   = \"mgmtd.example.com\"" "volDirBasePath = \"/nomad\"")) ]]
+  [[- $_ = set $kinds "lustre" (dict "propagation" "rshared" "on_host" false "login" false "host_tools" "rw" "exports" false "in_vms" false "address" (list "exaFS = \"mgs.example.com@tcp:/fs/nomad\"")) ]]
+  [[- $_ = set $kinds "image" (dict "propagation" "rshared" "on_host" true "login" false "host_tools" "ro" "exports" false "in_vms" false "address" (list)) ]]
+  [[- $_ = set $kinds "iscsi" (dict "propagation" "rshared" "on_host" true "login" true "host_tools" "rw" "exports" true "in_vms" false "address" (list "portal = \"san.example.com\"" "iqn    = \"iqn.2003-01.com.example:data\"" "lun    = \"0\"")) ]]
+  [[- $_ = set $kinds "kubevirt" (dict "propagation" "rshared" "on_host" false "login" false "host_tools" "ro" "exports" false "in_vms" true "address" (list)) ]]
 
   [[- range $name, $_ := .given ]]
     [[- if hasKey $entryRules $name ]][[ fail (printf "Move %s into an item of backends." $name) ]][[ end ]]
@@ -60,6 +64,8 @@ Pannier for Levant. docs/install.md explains the variables.
     [[- if and $b.config $b.config_key ]][[ fail "Set config or config_key, not both." ]][[ end ]]
     [[- if and (or $b.nodes $b.host_paths) (not $kind.on_host) ]][[ fail "Remove nodes and host_paths: they are only for a back end whose stores are on the clients." ]][[ end ]]
     [[- if and $b.secrets_path (eq $s.secrets_from "none") ]][[ fail "Set secrets_from to nomad or vault, or remove secrets_path." ]][[ end ]]
+    [[- if and $b.storage_host (not $kind.exports) ]][[ fail "Remove storage_host: it is only for iscsi." ]][[ end ]]
+    [[- if and $kind.exports (not $b.storage_host) (not (eq $s.mode "monolith" "node")) ]][[ fail "Set storage_host to the name of the client that has the store: the iscsi controller must stay there." ]][[ end ]]
     [[- if and $b.nodes (ne $s.mode "monolith") ]][[ fail "Remove nodes, or run the monolith: an unshared store needs a controller on its own client." ]][[ end ]]
 
     [[- /* Nomad interpolates nothing in a plugin ID, so an ID for each node takes a group for each node. */]]
@@ -174,13 +180,13 @@ job "[[ $job ]]" {
 
   group "[[ .id ]]" {
     [[- if eq $.mode "controller" ]]
-    count = [[ $s.controllers ]]
+    count = [[ if .kind.exports ]]1[[ else ]][[ $s.controllers ]][[ end ]]
 
     constraint {
       distinct_hosts = true
     }
 [[ end ]]
-    [[- with .node ]]
+    [[- with and (ne $.mode "node") (or .node .entry.storage_host) ]]
     constraint {
       attribute = "${node.unique.name}"
       value     = "[[ . ]]"
@@ -231,6 +237,7 @@ job "[[ $job ]]" {
 [[- $s := .settings ]]
 [[- $b := .group.entry ]]
 [[- $tokens := ne $s.secrets_from "none" ]]
+[[- $kubeconfig := and $tokens .group.kind.in_vms (ne .mode "node") ]]
 [[- $items := printf "{{ with $items := nomadVar %q }}" ($b.secrets_path | default (print "nomad/jobs/" .job)) ]]
 [[- if eq $s.secrets_from "vault" ]]
   [[- $items = printf "{{ with secret %q }}{{ $items := .Data }}{{ if $items.metadata }}{{ $items = $items.data }}{{ end }}" ($b.secrets_path | default (print "secret/data/" .job)) ]]
@@ -282,6 +289,9 @@ job "[[ $job ]]" {
           [[- if and $tokens .group.kind.login ]]
           "--secrets-path=${NOMAD_SECRETS_DIR}/secrets.yaml",
           [[- end ]]
+          [[- if $kubeconfig ]]
+          "--infra-cluster-kubeconfig=${NOMAD_SECRETS_DIR}/kubeconfig",
+          [[- end ]]
           [[- if $tokens ]]
           "--http-token-path=${NOMAD_SECRETS_DIR}/http-token",
           [[- end ]]
@@ -294,6 +304,9 @@ job "[[ $job ]]" {
       env = {
         [[- if $tokens ]]
         "CONSUL_HTTP_TOKEN_FILE" = "${NOMAD_SECRETS_DIR}/consul-token"
+        [[- end ]]
+        [[- if .group.kind.in_vms ]]
+        "PANNIER_VM_NAME" = "${meta.kubevirt_vm}"
         [[- end ]]
         [[- range $name, $value := $s.env ]]
         [[ template "pannier.string" (toString $name) ]] = [[ template "pannier.string" $value ]]
@@ -326,7 +339,7 @@ job "[[ $job ]]" {
         data          = <<EOT
 [[ $items ]]
 {{- range $name, $value := $items }}
-  {{- if not (eq $name "consul_token" "http_token" "ttl") }}
+  {{- if not (eq $name "consul_token" "http_token" "kubeconfig" "ttl") }}
     {{- $store := or (regexReplaceAll "_?[^_]*$" "" $name) "default" }}
     {{- scratch.MapSet "/" $store true }}
     {{- scratch.MapSet $store $name (print $value) }}
@@ -349,8 +362,11 @@ EOT
       [[- end ]]
       [[- if $tokens ]]
         [[- range list "consul" "http" ]]
-          [[- template "pannier.file" (list (printf "secrets/%s-token" .) (print $items (printf "{{ range $name, $value := $items }}{{ if eq $name \"%s_token\" }}{{ $value }}{{ end }}{{ end }}{{ end }}" .))) ]]
+          [[- template "pannier.file" (list (printf "secrets/%s-token" .) (print $items (printf "{{ range $name, $value := $items }}{{ if eq $name \"%s\" }}{{ $value }}{{ end }}{{ end }}{{ end }}" (print . "_token")))) ]]
         [[- end ]]
+      [[- end ]]
+      [[- if $kubeconfig ]]
+        [[- template "pannier.file" (list "secrets/kubeconfig" (print $items (printf "{{ range $name, $value := $items }}{{ if eq $name \"%s\" }}{{ $value }}{{ end }}{{ end }}{{ end }}" "kubeconfig"))) ]]
       [[- end ]]
 
       resources {

@@ -34,7 +34,7 @@ parameters {
   [[ . ]]
   [[- end ]]
 }
-[[- if .kind.login ]]
+[[- if and .kind.login (not .kind.exports) ]]
 
 secrets {
   [[- if eq .entry.backend "beegfs" ]]

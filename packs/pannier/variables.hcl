@@ -9,13 +9,14 @@ variable "mode" {
 variable "backends" {
   description = <<-EOT
     One item for each plugin. An item needs `backend`, and may have the other keys:
-      backend: The kind of storage: local, nfs, smb, beegfs or lustre.
+      backend: The kind of storage: local, nfs, smb, beegfs, lustre, image, iscsi or kubevirt.
       plugin_id: What volumes give as `plugin_id`. Empty means `pannier-<backend>`.
       config: The config file's text. Nothing in it is interpolated.
       config_key: A Consul KV key that holds the config, in place of `config`.
       secrets_path: Where the secrets are. Empty means `nomad/jobs/<job>` in Nomad and `secret/data/<job>` in Vault.
-      nodes: Names of the clients that have an unshared local store. Each gets the plugin ID `<plugin_id>-<name>`.
-      host_paths: Each `path` in a local config, so that a container can see it.
+      nodes: Names of the clients that have an image store, or a local one that is not shared. Each gets the plugin ID `<plugin_id>-<name>`.
+      host_paths: Each `path` in the config, so that a container can see it.
+      storage_host: For iscsi, the name of the client that has the store. The one controller, or the monolith, runs there.
   EOT
   type        = any
   default     = [{ backend = "local" }]
@@ -82,7 +83,7 @@ variable "privileged" {
 }
 
 variable "data_dir" {
-  description = "The plugin's folder on each client. It holds the default local store."
+  description = "The plugin's folder on each client. It holds the default store of local, image and iscsi."
   type        = string
   default     = "/var/lib/pannier"
 }

@@ -47,10 +47,13 @@ type need struct {
 	helpers     []helper
 }
 
-// ownChecks are for the back ends whose client comes from its vendor, not with the kernel.
+// ownChecks are for the back ends that need more than one of the kernel's file systems.
 var ownChecks = map[string]func(*examination){
-	"beegfs": (*examination).checkBeeGFS,
-	"lustre": (*examination).checkLustre,
+	"beegfs":   (*examination).checkBeeGFS,
+	"lustre":   (*examination).checkLustre,
+	"image":    (*examination).checkImage,
+	"iscsi":    (*examination).checkISCSI,
+	"kubevirt": (*examination).checkKubeVirt,
 }
 
 var needs = map[string]need{
@@ -118,10 +121,11 @@ func (e *examination) checkVendorModule(name string, from packages, where string
 }
 
 func (e *examination) checkModule(backend, module string) {
-	if slices.Contains(strings.Fields(e.read("/proc/filesystems")), module) {
+	release := strings.TrimSpace(e.read("/proc/sys/kernel/osrelease"))
+	if slices.Contains(strings.Fields(e.read("/proc/filesystems")), module) || e.exists("/sys/module/"+module) ||
+		strings.Contains(e.read("/lib/modules/"+release+"/modules.builtin"), "/"+module+".ko") {
 		return
 	}
-	release := strings.TrimSpace(e.read("/proc/sys/kernel/osrelease"))
 	subject := "kernel module " + module
 	if !strings.Contains(e.read("/lib/modules/"+release+"/modules.dep"), "/"+module+".ko") {
 		kernel := packages{"linux-image-" + release, "kernel-modules-" + release}

@@ -52,8 +52,8 @@ func (t *Task) CheckAlone(ctx context.Context) error {
 	defer cancel()
 	plugin, _, err := client.CSIPlugins().Info(url.PathEscape(t.PluginID), new(api.QueryOptions).WithContext(ctx))
 	if err == nil && len(plugin.Controllers) > 1 {
-		return volume.Refused.Errorf("it is on one node alone, but plugin %q has controllers on %d nodes; name the nodes in the job's `nodes` variable, "+
-			"or set `shared: true` if all of them mount the store's file system", t.PluginID, len(plugin.Controllers))
+		return volume.Refused.Errorf("it is on one node alone, but plugin %q has controllers on %d nodes; name the nodes in the job's `nodes` variable "+
+			"(for iscsi, the one in `storage_host`), or for local set `shared: true` if all of them mount the store's file system", t.PluginID, len(plugin.Controllers))
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()

@@ -21,13 +21,14 @@ func TestEveryFormRefusesAWrongValueInTheSameWords(t *testing.T) {
 	c := sharedServer(t)
 	one := func(b Backend) Settings { return Settings{Backends: []Backend{b}} }
 	for want, s := range map[string]Settings{
-		"backend must be local, nfs, smb, beegfs or lustre":  one(Backend{Backend: "ceph"}),
+		"backend must be local, nfs, smb, beegfs, lustre, image, iscsi or kubevirt": one(Backend{Backend: "ceph"}),
 		"plugin_id must be a name":                           one(Backend{Backend: "nfs", PluginID: "${node.unique.name}"}),
 		"config_key must be a path":                          one(Backend{Backend: "nfs", ConfigKey: `a" }}`}),
 		"Each item of nodes must be a name":                  one(Backend{Backend: "local", Nodes: []string{"a", ""}}),
 		"Each item of host_paths must be an absolute path":   one(Backend{Backend: "local", HostPaths: []string{"/a:/b"}}),
 		"Set config or config_key, not both":                 one(Backend{Backend: "nfs", Config: "stores:", ConfigKey: "a"}),
 		"Remove nodes and host_paths":                        one(Backend{Backend: "nfs", Nodes: []string{"a"}}),
+		"Remove storage_host":                                one(Backend{Backend: "nfs", StorageHost: "a"}),
 		"Set secrets_from to nomad or vault":                 one(Backend{Backend: "smb", SecretsPath: "a"}),
 		"Set secrets_from to vault":                          {SecretsFrom: "nomad", VaultRole: "a"},
 		"secrets_from must be none, nomad or vault":          {SecretsFrom: "consul"},
@@ -61,7 +62,7 @@ func TestPackAndLevantRefuseAMissingOrMisshapenValueAtRenderTime(t *testing.T) {
 		`{"backends": []}`:                                         "backends must be a list of one or more maps",
 		`{"backends": ["nfs"]}`:                                    "backends must be a list of one or more maps",
 		`{"backends": "nfs"}`:                                      "backends must be a list",
-		`{"backends": [{"plugin_id": "nas"}]}`:                     `backend must be local, nfs, smb, beegfs or lustre. It is ""`,
+		`{"backends": [{"plugin_id": "nas"}]}`:                     `backend must be local, nfs, smb, beegfs, lustre, image, iscsi or kubevirt. It is ""`,
 		`{"backends": [{"type": "nfs"}]}`:                          `There is no variable "type" here: use one of backend, config,`,
 		`{"backends": [{"backend": "nfs"}, {"backend": "nfs"}]}`:   "Two items of backends have the plugin ID pannier-nfs",
 		`{"backends": [{"backend": "nfs", "config": {"a": "b"}}]}`: "config must be text",
@@ -91,5 +92,7 @@ func TestNoFormSplitsAnUnsharedStoreFromItsController(t *testing.T) {
 	for _, form := range Forms {
 		_, err := tryRender(t, c, form, Settings{Split: true, Backends: []Backend{{Backend: "local", Nodes: []string{"a"}}}})
 		requireComplaint(t, err, "Remove nodes, or run the monolith")
+		_, err = tryRender(t, c, form, Settings{Split: true, Backends: []Backend{{Backend: "iscsi"}}})
+		requireComplaint(t, err, "Set storage_host")
 	}
 }

@@ -57,6 +57,9 @@ var choices = map[string]func(*Settings){
 			s.Backends[0].SecretsPath = "team/storage"
 		}
 	},
+	"backends=disks": func(s *Settings) {
+		s.Backends = []Backend{{Backend: "image"}, {Backend: "iscsi", StorageHost: "san", HostPaths: []string{"/srv/luns"}}, {Backend: "kubevirt"}}
+	},
 	"backends=all": func(s *Settings) {
 		s.Backends = []Backend{
 			{Backend: "local"},

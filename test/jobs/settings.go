@@ -40,6 +40,7 @@ type Backend struct {
 	SecretsPath string   `json:"secrets_path,omitempty"`
 	Nodes       []string `json:"nodes,omitempty"`
 	HostPaths   []string `json:"host_paths,omitempty"`
+	StorageHost string   `json:"storage_host,omitempty"`
 }
 
 // modes names the jobs that the settings ask for.

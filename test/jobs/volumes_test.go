@@ -61,15 +61,16 @@ func TestEachBackendHasVolumeExamplesThatNomadAndThePluginAccept(t *testing.T) {
 		for _, verb := range []string{"create", "register"} {
 			t.Run(b.Name+"/"+verb, func(t *testing.T) {
 				volume := parseVolume(t, c, verb, string(readFile(t, lab.RepoFile(t, "jobs/volumes/"+b.Name+"-"+verb+".hcl"))))
-				requireUsable(t, b, volume)
+				requireUsable(t, b.Backend, volume)
 				require.Equal(t, verb == "create", len(volume.Parameters) > 0, "create reads parameters")
-				require.Equal(t, verb == "register", len(volume.Context) > 0, "register reads context")
+				require.False(t, verb == "create" && len(volume.Context) > 0, "only register reads context")
+				require.False(t, verb == "register" && len(volume.Context) == 0 && !b.Disks, "a folder is registered by its context")
 			})
 		}
 		t.Run(b.Name+"/printed by the pack", func(t *testing.T) {
 			parts := outputParts(t, Settings{Namespace: "team", Backends: []Backend{{Backend: b.Name}}})
 			volume := parseVolume(t, c, "create", parts[0])
-			requireUsable(t, b, volume)
+			requireUsable(t, b.Backend, volume)
 			require.Equal(t, "team", volume.Namespace)
 		})
 	}

@@ -70,6 +70,7 @@ keep() {
 		[[ $controllers != *,* ]] || for one in ${controllers//,/ }; do ln -s "$controllers" "$root/$one"; done
 	done
 	mount -t tmpfs run /run
+	mkdir /run/lock
 	# Nomad's exec driver copies resolv.conf, which may be a link into the /run that is now hidden.
 	[[ -e /etc/resolv.conf || ! -L /etc/resolv.conf ]] || install -D /dev/null "$(readlink -m /etc/resolv.conf)"
 	mount --bind "$disk" /var/lib

@@ -20,7 +20,7 @@ import (
 
 const inGuest = "PANNIER_IN_GUEST"
 
-// TestFileServers needs a kernel with NFS and SMB, so it boots the guest and runs itself again in there.
+// TestFileServers needs a kernel with NFS, SMB and iSCSI, so it boots the guest and runs itself again in there.
 func TestFileServers(t *testing.T) {
 	if os.Getenv(inGuest) == "" {
 		runInGuest(t)
@@ -43,6 +43,22 @@ func TestFileServers(t *testing.T) {
 		plugin := c.installMonolith(t, "backend=smb", "secrets_from=nomad", "config=stores: {default: {source: //127.0.0.1/share}}")
 		c.create(t, "smb")
 		c.replaceUnderWriter(t, plugin, "smb", "cifs|smb3", func() { c.rotateSMBPassword(t, plugin) })
+	})
+	t.Run("ISCSI", func(t *testing.T) {
+		t.Parallel()
+		c := c.forPlugin("pannier-iscsi")
+		vars := []string{"backend=iscsi", "secrets_from=nomad", "storage_host=" + c.Nodes[0].Name, "config=stores: {default: {portal: 127.0.0.1}}"}
+		for _, job := range []string{"-controller", "-node"} {
+			c.PutSecrets(t, c.plugin+job, map[string]string{"username": "lab", "password": "lab-password"})
+		}
+		c.install(t, controllerJob, vars...)
+		node := c.install(t, nodeJob, vars...)
+		c.AwaitPlugin(t, c.plugin, 1, 1)
+		c.create(t, "iscsi", `capacity_min = "64MiB"`, "mount_options {}")
+		c.replaceUnderWriter(t, node, "iscsi", "ext4", func() { c.create(t, "iscsi", `capacity_min = "200MiB"`, "mount_options {}") })
+		sessions, err := filepath.Glob("/sys/class/iscsi_session/*")
+		require.NoError(t, err)
+		require.Empty(t, sessions)
 	})
 }
 
@@ -85,7 +101,7 @@ func runInGuest(t *testing.T) {
 	require.NoError(t, err)
 	require.NoError(t, lab.ExtendPath())
 	script := filepath.Join(t.TempDir(), "run")
-	require.NoError(t, os.WriteFile(script, fmt.Appendf(nil, "set -e\n%s\nPATH=%s %s=1 PANNIER_BIN=%s %s -test.v -test.timeout=9m -test.run='^%s$'\n",
+	require.NoError(t, os.WriteFile(script, fmt.Appendf(nil, "set -e\n%s nfs smb iscsi\nPATH=%s %s=1 PANNIER_BIN=%s %s -test.v -test.timeout=9m -test.run='^%s$'\n",
 		lab.Quote(lab.RepoFile(t, "scripts/servers")), lab.Quote(os.Getenv("PATH")), inGuest, lab.Quote(sandbox.Binary(t)), lab.Quote(self), t.Name()), 0o600))
 
 	// Emulation leaves Nomad's fixed deadlines little room, so the guest goes before the other tests' processes.

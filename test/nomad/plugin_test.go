@@ -69,7 +69,7 @@ func (c *cluster) replacePlugin(t *testing.T, job *lab.Job) {
 	c.awaitServing(t, job)
 }
 
-// awaitServing waits until the plugin that Nomad knows on each node is the monolith job's running allocation.
+// awaitServing waits until the plugin that Nomad knows on each node is the job's running allocation.
 // Nomad's count of healthy plugins can still include one that has just gone.
 func (c *cluster) awaitServing(t *testing.T, job *lab.Job) {
 	t.Helper()
@@ -80,7 +80,11 @@ func (c *cluster) awaitServing(t *testing.T, job *lab.Job) {
 			return err
 		}
 		for _, alloc := range allocs {
-			for _, info := range []*nomad.CSIInfo{plugin.Controllers[alloc.NodeID], plugin.Nodes[alloc.NodeID]} {
+			roles := []*nomad.CSIInfo{plugin.Nodes[alloc.NodeID]}
+			if job.TaskGroups[0].Tasks[0].CSIPluginConfig.Type == nomad.CSIPluginTypeMonolith {
+				roles = append(roles, plugin.Controllers[alloc.NodeID])
+			}
+			for _, info := range roles {
 				if info == nil || info.AllocID != alloc.ID || !info.Healthy {
 					return fmt.Errorf("for %s the server has %+v", alloc.ID, info)
 				}

@@ -48,13 +48,13 @@ job "[[ $job ]]" {
 
   group "[[ .id ]]" {
     [[- if eq $.mode "controller" ]]
-    count = [[ $s.controllers ]]
+    count = [[ if .kind.exports ]]1[[ else ]][[ $s.controllers ]][[ end ]]
 
     constraint {
       distinct_hosts = true
     }
 [[ end ]]
-    [[- with .node ]]
+    [[- with and (ne $.mode "node") (or .node .entry.storage_host) ]]
     constraint {
       attribute = "${node.unique.name}"
       value     = "[[ . ]]"
@@ -105,6 +105,7 @@ job "[[ $job ]]" {
 [[- $s := .settings ]]
 [[- $b := .group.entry ]]
 [[- $tokens := ne $s.secrets_from "none" ]]
+[[- $kubeconfig := and $tokens .group.kind.in_vms (ne .mode "node") ]]
 [[- $items := printf "{{ with $items := nomadVar %q }}" ($b.secrets_path | default (print "nomad/jobs/" .job)) ]]
 [[- if eq $s.secrets_from "vault" ]]
   [[- $items = printf "{{ with secret %q }}{{ $items := .Data }}{{ if $items.metadata }}{{ $items = $items.data }}{{ end }}" ($b.secrets_path | default (print "secret/data/" .job)) ]]
@@ -156,6 +157,9 @@ job "[[ $job ]]" {
           [[- if and $tokens .group.kind.login ]]
           "--secrets-path=${NOMAD_SECRETS_DIR}/secrets.yaml",
           [[- end ]]
+          [[- if $kubeconfig ]]
+          "--infra-cluster-kubeconfig=${NOMAD_SECRETS_DIR}/kubeconfig",
+          [[- end ]]
           [[- if $tokens ]]
           "--http-token-path=${NOMAD_SECRETS_DIR}/http-token",
           [[- end ]]
@@ -168,6 +172,9 @@ job "[[ $job ]]" {
       env = {
         [[- if $tokens ]]
         "CONSUL_HTTP_TOKEN_FILE" = "${NOMAD_SECRETS_DIR}/consul-token"
+        [[- end ]]
+        [[- if .group.kind.in_vms ]]
+        "PANNIER_VM_NAME" = "${meta.kubevirt_vm}"
         [[- end ]]
         [[- range $name, $value := $s.env ]]
         [[ template "pannier.string" (toString $name) ]] = [[ template "pannier.string" $value ]]
@@ -200,7 +207,7 @@ job "[[ $job ]]" {
         data          = <<EOT
 [[ $items ]]
 {{- range $name, $value := $items }}
-  {{- if not (eq $name "consul_token" "http_token" "ttl") }}
+  {{- if not (eq $name "consul_token" "http_token" "kubeconfig" "ttl") }}
     {{- $store := or (regexReplaceAll "_?[^_]*$" "" $name) "default" }}
     {{- scratch.MapSet "/" $store true }}
     {{- scratch.MapSet $store $name (print $value) }}
@@ -223,8 +230,11 @@ EOT
       [[- end ]]
       [[- if $tokens ]]
         [[- range list "consul" "http" ]]
-          [[- template "pannier.file" (list (printf "secrets/%s-token" .) (print $items (printf "{{ range $name, $value := $items }}{{ if eq $name \"%s_token\" }}{{ $value }}{{ end }}{{ end }}{{ end }}" .))) ]]
+          [[- template "pannier.file" (list (printf "secrets/%s-token" .) (print $items (printf "{{ range $name, $value := $items }}{{ if eq $name \"%s\" }}{{ $value }}{{ end }}{{ end }}{{ end }}" (print . "_token")))) ]]
         [[- end ]]
+      [[- end ]]
+      [[- if $kubeconfig ]]
+        [[- template "pannier.file" (list "secrets/kubeconfig" (print $items (printf "{{ range $name, $value := $items }}{{ if eq $name \"%s\" }}{{ $value }}{{ end }}{{ end }}{{ end }}" "kubeconfig"))) ]]
       [[- end ]]
 
       resources {
