@@ -3,7 +3,7 @@ image: pannier:local
 config:
   stores:
     default:
-      portal: san.example.com
+      portal: 192.0.2.10
 controller:
   nodeSelector:
     kubernetes.io/hostname: san

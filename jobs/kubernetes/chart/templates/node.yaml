@@ -8,6 +8,10 @@
 {{- if $plan.kubevirt }}{{ $args = append $args "--node-name=$(NODE_NAME)" }}{{ end }}
 {{- include "pannier.workload" (merge (dict "kind" "DaemonSet" "account" "node" "token" (or $plan.nodeLocal $plan.kubevirt)) $pod) }}
       {{- include "pannier.hostNetwork" . | nindent 6 }}
+      {{- if $plan.disk }}
+      # To see which processes have a raw device open.
+      hostPID: true
+      {{- end }}
       containers:
         {{- include "pannier.plugin" (merge (dict "image" .Values.image "mode" (ternary "monolith" "node" $plan.nodeLocal) "socket" "/csi/csi.sock" "args" $args) $pod) | nindent 8 }}
             - {name: socket, mountPath: /csi}
