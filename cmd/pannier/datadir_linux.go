@@ -15,7 +15,8 @@ import (
 // settleDataDir makes sure that the record of holds and the cached mounts outlive the plugin. A job or a pod that was
 // written for another plugin gives its container no data folder, so there they go into one that it does have.
 func (f *storeFlags) settleDataDir(b share.Backend, task *nomad.Task, socket string) error {
-	if !f.flags.Changed("data-dir") && !b.NodeLocal && (!b.Disks || !f.controls) && task.Contained() && !fromHost(f.dataDir) {
+	holdsVolumes := b.NodeLocal || b.Disks && b.Locate != nil && f.controls
+	if !f.flags.Changed("data-dir") && !holdsVolumes && task.Contained() && !fromHost(f.dataDir) {
 		if base := cmp.Or(nomad.StagingBase(), podSocketDir(task, socket)); base != "" {
 			f.dataDir = filepath.Join(base, "pannier")
 			return nil

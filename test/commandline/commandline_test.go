@@ -5,6 +5,9 @@ package commandline
 
 import (
 	"cmp"
+	"encoding/pem"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"strings"
 	"testing"
@@ -76,7 +79,7 @@ var deployments = map[string]deployment{
 	"KubeVirt's driver as a controller in the infrastructure cluster": {
 		args: "--endpoint=unix:///var/lib/csi/sockets/pluginproxy/csi.sock --infra-cluster-namespace=vms --infra-cluster-labels=tenant=blue " +
 			"--tenant-cluster-kubeconfig=/var/run/secrets/tenantcluster/value --run-node-service=false --run-controller-service=true --v=5",
-		env:     append([]string{"INFRA_STORAGE_CLASS_ENFORCEMENT=allowAll: true\nallowDefault: true\n"}, kube.PodEnv...),
+		env:     []string{"KUBERNETES_SERVICE_HOST=127.0.0.1", "INFRA_STORAGE_CLASS_ENFORCEMENT=allowAll: true\nallowDefault: true\n"},
 		folders: "/var/lib/csi/sockets/pluginproxy /var/run/secrets/tenantcluster", socket: "/var/lib/csi/sockets/pluginproxy/csi.sock",
 		name: "csi.kubevirt.io", backend: "kubevirt", mode: "controller",
 	},
@@ -112,9 +115,13 @@ func (d deployment) container(t *testing.T) *kube.Container {
 }
 
 func TestAnotherDriversDeploymentWorksAsItStands(t *testing.T) {
+	api := httptest.NewTLSServer(http.NotFoundHandler())
+	defer api.Close()
+	authority := string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: api.Certificate().Raw}))
 	for title, d := range deployments {
 		t.Run(title, func(t *testing.T) {
 			c := d.container(t)
+			c.ServiceAccount(api.URL, authority, "token")
 			plugin := c.Start(cmp.Or(d.socket, "/csi/csi.sock"), strings.Fields(d.args)...)
 			info, err := plugin.GetPluginInfo(t.Context(), &csi.GetPluginInfoRequest{})
 			require.NoError(t, err)

@@ -9,7 +9,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -24,13 +23,10 @@ import (
 	"github.com/pannier-csi/pannier/test/sandbox"
 )
 
-// PodEnv is what kubelet tells every container of the API server. Nothing listens there.
-var PodEnv = []string{"KUBERNETES_SERVICE_HOST=127.0.0.1", "KUBERNETES_SERVICE_PORT=1"}
-
 // Container stands in for one that runs Pannier's image: an overlay that holds the binary, /proc, and the folders
 // that a test mounts. Paths are those that the plugin sees.
 type Container struct {
-	// Env holds the plugin's whole environment, which starts as PodEnv.
+	// Env holds the plugin's whole environment, which starts as that of a pod.
 	Env  []string
 	t    *testing.T
 	dir  string
@@ -43,7 +39,7 @@ type Container struct {
 func NewContainer(t *testing.T, folders ...string) *Container {
 	t.Helper()
 	dir := sandbox.TempDir(t)
-	c := &Container{Env: slices.Clone(PodEnv), t: t, dir: dir, root: filepath.Join(dir, "r"), log: filepath.Join(dir, "log")}
+	c := &Container{Env: []string{"KUBERNETES_SERVICE_HOST=127.0.0.1"}, t: t, dir: dir, root: filepath.Join(dir, "r"), log: filepath.Join(dir, "log")}
 	c.mount("overlay", "/", "overlay", 0, fmt.Sprintf("lowerdir=%s,upperdir=%s,workdir=%s", c.hostFolder(""), c.hostFolder(""), c.hostFolder("")))
 	c.mount("proc", "/proc", "proc", 0, "")
 	c.Write("/pannier", "")
@@ -81,6 +77,12 @@ func (c *Container) Write(path, text string) {
 	c.t.Helper()
 	require.NoError(c.t, os.MkdirAll(filepath.Dir(c.Path(path)), 0o755))
 	require.NoError(c.t, os.WriteFile(c.Path(path), []byte(text), 0o600))
+}
+
+// ServiceAccount gives the container what a pod has for reaching the API server at a URL on loopback.
+func (c *Container) ServiceAccount(url, authority, token string) {
+	c.Env = append(c.Env, "KUBERNETES_SERVICE_PORT="+url[strings.LastIndex(url, ":")+1:])
+	c.Project("/var/run/secrets/kubernetes.io/serviceaccount", map[string]string{"ca.crt": authority, "token": token, "namespace": "default"})
 }
 
 // Project replaces the files of a folder as kubelet does for a ConfigMap or a Secret: by swapping one link.

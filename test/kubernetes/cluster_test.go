@@ -36,6 +36,13 @@ spec:
             parameters: {type: object, additionalProperties: {type: string}}
 `
 
+const workerVM = `
+apiVersion: v1
+kind: Node
+metadata: {name: worker, annotations: {cluster.x-k8s.io/cluster-namespace: vms}}
+spec: {providerID: "kubevirt://worker"}
+`
+
 const tenantController = "kubevirt: {kubeconfig: {secret: infra}, infraNamespace: pannier, labels: {tenant: blue}}"
 
 // everySetting leaves no usual setting at its default.
@@ -67,10 +74,11 @@ windows:
   kubeletDir: D:\kubelet\
 `
 
-func TestARealAPIServerTakesEveryBackEnd(t *testing.T) {
+func TestEveryBackEndInstallsOnARealAPIServerAndItsPluginsStart(t *testing.T) {
 	c := kube.Start(t)
 	c.Kubectl(t, "create", "namespace", "pannier")
 	c.Apply(t, snapshotClasses)
+	c.Apply(t, workerVM)
 	c.Kubectl(t, "wait", "--for=condition=Established", "--timeout=2m", "crd/volumesnapshotclasses.snapshot.storage.k8s.io")
 	dryRun := func(t *testing.T, example, more string) {
 		text, err := tryRender(t, example, more)
@@ -86,6 +94,7 @@ func TestARealAPIServerTakesEveryBackEnd(t *testing.T) {
 		// All in one namespace, which shows that releases do not collide.
 		_, err = helm(t, append([]string{"install", "pannier-" + name, chart, "--kubeconfig=" + c.Kubeconfig}, values(t, name, "")...)...)
 		require.NoError(t, err)
+		runPods(t, c, name)
 	})
 	t.Run("with the least rights", func(t *testing.T) {
 		for _, right := range [][3]string{

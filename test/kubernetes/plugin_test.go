@@ -6,6 +6,7 @@ import (
 	"encoding/base64"
 	"fmt"
 	"net/http"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -19,7 +20,7 @@ import (
 const filesFolder = "/etc/pannier"
 
 // startPod runs the real binary as a pod of the chart says, with empty folders for its mounts.
-func startPod(t *testing.T, all objects, role string) (*kube.Container, kube.Plugin) {
+func startPod(t *testing.T, all objects, role string, prepare ...func(*kube.Container)) (*kube.Container, kube.Plugin) {
 	t.Helper()
 	spec := all.pods()[role].Containers[0]
 	var folders, args []string
@@ -33,30 +34,41 @@ func startPod(t *testing.T, all objects, role string) (*kube.Container, kube.Plu
 	require.NoError(t, err)
 	c := kube.NewContainer(t, folders...)
 	c.Project(filesFolder, map[string]string{"config.yaml": all.first("ConfigMap").Data["config.yaml"], "secrets.yaml": string(secrets)})
+	for _, step := range prepare {
+		step(c)
+	}
 	return c, c.Start("/csi/csi.sock", args...)
 }
 
-func TestThePluginRunsAsEachPodSays(t *testing.T) {
-	eachExample(t, func(t *testing.T, name string) {
-		all := render(t, name, "")
-		for role, pod := range all.pods() {
-			if pod.NodeSelector["kubernetes.io/os"] != "linux" {
-				continue
-			}
-			c, plugin := startPod(t, all, role)
-			info, err := plugin.GetPluginInfo(t.Context(), &csi.GetPluginInfoRequest{})
-			require.NoError(t, err)
-			require.Equal(t, strings.Split(name, "-")[0]+".pannier.csi", info.GetName())
-			health, err := http.Get(fmt.Sprintf("http://127.0.0.1:%d/health", pod.Containers[0].Ports[0].Port))
-			require.NoError(t, err)
-			require.NoError(t, health.Body.Close())
-			require.Equal(t, http.StatusOK, health.StatusCode)
-			if strings.Contains(pod.sidecars(), "provisioner") {
-				require.Equal(t, strings.Contains(pod.sidecars(), "attacher"), attaches(t, plugin))
-			}
-			c.Kill()
+// runPods starts each Linux plugin of a release that is installed, with the rights of its service account.
+func runPods(t *testing.T, cluster *kube.Cluster, example string) {
+	authority, err := os.ReadFile(cluster.CAFile)
+	require.NoError(t, err)
+	all := render(t, example, "")
+	for role, pod := range all.pods() {
+		if pod.NodeSelector["kubernetes.io/os"] != "linux" {
+			continue
 		}
-	})
+		c, plugin := startPod(t, all, role, func(c *kube.Container) {
+			if pod.HasToken {
+				c.ServiceAccount(cluster.URL, string(authority), cluster.Kubectl(t, "create", "token", pod.Account, "--namespace=pannier"))
+			}
+		})
+		info, err := plugin.GetPluginInfo(t.Context(), &csi.GetPluginInfoRequest{})
+		require.NoError(t, err)
+		require.Equal(t, strings.Split(example, "-")[0]+".pannier.csi", info.GetName())
+		health, err := http.Get(fmt.Sprintf("http://127.0.0.1:%d/health", pod.Containers[0].Ports[0].Port))
+		require.NoError(t, err)
+		require.NoError(t, health.Body.Close())
+		require.Equal(t, http.StatusOK, health.StatusCode)
+		if strings.Contains(pod.sidecars(), "provisioner") {
+			require.Equal(t, strings.Contains(pod.sidecars(), "attacher"), attaches(t, plugin))
+			if driver := all.first("CSIDriver"); driver.Kind != "" {
+				require.Equal(t, driver.Spec.AttachRequired, attaches(t, plugin))
+			}
+		}
+		c.Kill()
+	}
 }
 
 func attaches(t *testing.T, plugin kube.Plugin) bool {

@@ -85,10 +85,9 @@ func documents[T any](t *testing.T, text string) []T {
 
 // object holds the fields of any kind that the tests look at.
 type object struct {
-	Kind      string
-	Data      map[string]string
-	Expansion bool `yaml:"allowVolumeExpansion"`
-	Spec      struct {
+	Kind string
+	Data map[string]string
+	Spec struct {
 		AttachRequired bool `yaml:"attachRequired"`
 		Template       struct{ Spec pod }
 	}
@@ -97,6 +96,8 @@ type object struct {
 
 type pod struct {
 	NodeSelector map[string]string `yaml:"nodeSelector"`
+	Account      string            `yaml:"serviceAccountName"`
+	HasToken     bool              `yaml:"automountServiceAccountToken"`
 	Containers   []container
 }
 

@@ -117,6 +117,8 @@ spec:
       # The kernel's connections to a server belong to the network that they were made in, and must outlive the pod.
       hostNetwork: true
       dnsPolicy: ClusterFirstWithHostNet
+      # To see which processes have a raw device open.
+      hostPID: true
       containers:
         - name: pannier
           image: "pannier:local"

@@ -45,7 +45,7 @@ data:
   config.yaml: |
     stores:
       default:
-        portal: san.example.com
+        portal: 192.0.2.10
 ---
 # Source: pannier/templates/storage.yaml
 apiVersion: storage.k8s.io/v1
@@ -158,6 +158,8 @@ spec:
       # The kernel's connections to a server belong to the network that they were made in, and must outlive the pod.
       hostNetwork: true
       dnsPolicy: ClusterFirstWithHostNet
+      # To see which processes have a raw device open.
+      hostPID: true
       containers:
         - name: pannier
           image: "pannier:local"
