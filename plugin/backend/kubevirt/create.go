@@ -197,8 +197,8 @@ func (in infra) checkRepeat(ctx context.Context, d *drive, req volume.CreateRequ
 	snapshot, original := d.source()
 	sameValues := maps.Equal(values, d.origin.Parameters) || d.origin.Name == "" && values.Text(keyClass) == d.dv.Spec.Storage.Class
 	var other string
-	switch size := in.size(d); {
-	case size < req.Size.Min || req.Size.Max > 0 && size > req.Size.Max:
+	switch {
+	case in.size(d) < req.Size.Min || req.Size.Max > 0 && d.firstSize() > req.Size.Max:
 		other = "another size"
 	case !sameID(req.FromSnapshot, snapshot) || !sameID(req.FromVolume, original):
 		other = "another source"

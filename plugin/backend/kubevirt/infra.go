@@ -146,6 +146,8 @@ func (in infra) readParameters(parameters map[string]string) (config.Values, err
 // notYetError is the error of a step that has to be tried again. It says what is awaited.
 type notYetError struct{ error }
 
+func (e notYetError) Unwrap() error { return e.error }
+
 func awaiting(format string, args ...any) error {
 	return notYetError{volume.TimedOut.Errorf(format, args...)}
 }

@@ -203,8 +203,10 @@ func (f family[T]) ensure(ctx context.Context, name string, create func(objectNa
 		if err != nil {
 			return found, err
 		}
-		if i := slices.IndexFunc(all, func(t T) bool { return t.base().live() }); i >= 0 {
-			return all[i], nil
+		if live := slices.DeleteFunc(slices.Clone(all), func(t T) bool { return !t.base().live() }); len(live) > 0 {
+			return slices.MaxFunc(live, func(a, b T) int { // an older one has been restored from the trash
+				return cmp.Or(a.base().meta.Created.Compare(b.base().meta.Created), strings.Compare(a.base().meta.Name, b.base().meta.Name))
+			}), nil
 		}
 		for slices.ContainsFunc(all, func(t T) bool { return t.base().meta.Name == f.objectName(name, n) }) {
 			n++

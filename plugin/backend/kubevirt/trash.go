@@ -130,7 +130,7 @@ func (in infra) checkUnplugged(ctx context.Context, r *record) error {
 	}
 	for vm, h := range r.state.Holds {
 		if in.reserved(h) {
-			err = awaiting("%s is being plugged into VM %q; repeat the call", r, vm)
+			err = cmp.Or(err, awaiting("%s is being plugged into VM %q; repeat the call", r, vm))
 		}
 	}
 	return err
