@@ -56,7 +56,7 @@ var quotedContext = regexp.MustCompile(`^(fs|def|root)?context="[\w.-]+:[\w.-]+:
 // ParseFlags splits mount flags into those of the bind and the options of the file system. Later ones win.
 func ParseFlags(given []string) (Flags, Options, error) {
 	flags := Flags{set: attrNoSuid | attrNoDev}
-	text := strings.Join(given, ",")
+	text := strings.Trim(strings.Join(given, ","), ",") // the places that give no flags count for nothing
 	if len(text) > MaxFlags {
 		return flags, nil, volume.Invalid.Errorf("the mount flags come to %d bytes; the limit is %d", len(text), MaxFlags)
 	}

@@ -67,6 +67,8 @@ type Location struct {
 	Exported bool
 	// LooseRenames says that two clients can move one folder to two places at once, and leave it in both.
 	LooseRenames bool
+	// FreshListings says that the client trusts what it knows of a folder for a second at most.
+	FreshListings bool
 	// Mknod says that an empty file is made quicker by mknod than by opening and closing it.
 	Mknod bool
 	// NoOwners says that owners and modes come from mount options.

@@ -78,29 +78,6 @@ func (e *entry) validate(context config.Values, capabilities []volume.Capability
 	return nil
 }
 
-// Expand raises a volume's size. A quota takes effect in running tasks at once, so nodes have nothing to do.
-func (d *Driver) Expand(ctx context.Context, ref volume.Ref, size volume.Size) (int64, error) {
-	return withVolume(ctx, d, ref, func(e *entry) (int64, error) {
-		if size.Max > 0 && size.Max < e.Capacity {
-			return 0, volume.OutOfRange.Errorf("%s has %d bytes and cannot shrink to %d; raise capacity_max", e, e.Capacity, size.Max)
-		}
-		grown := max(e.Capacity, size.Min)
-		if e.Project != 0 && e.st.Quota != nil {
-			if err := e.st.Quota.Limit(e.dir, e.Project, grown); err != nil {
-				return 0, err
-			}
-		}
-		if err := e.resizeImage(grown, false); err != nil {
-			return 0, err
-		}
-		if grown == e.Capacity {
-			return grown, nil
-		}
-		e.Capacity = grown
-		return grown, e.save()
-	})
-}
-
 // Capacity returns the free bytes of the store that parameters name, as seen from node if one is given.
 func (d *Driver) Capacity(ctx context.Context, parameters map[string]string, node string) (int64, error) {
 	values, err := d.finder.Read(config.InParameters, parameters)

@@ -115,7 +115,6 @@ func (d *Driver) Copies() []volume.Copy {
 
 // startCopy returns the running job of that name, or starts run as one. run returns the ID of what it made.
 func (d *Driver) startCopy(name string, about volume.Copy, run func(context.Context, *job) (string, error)) (*job, error) {
-	busy := len(d.copies.running())
 	d.copies.mu.Lock()
 	defer d.copies.mu.Unlock()
 	maps.DeleteFunc(d.copies.jobs, func(_ string, j *job) bool {
@@ -123,6 +122,12 @@ func (d *Driver) startCopy(name string, about volume.Copy, run func(context.Cont
 	})
 	if j := d.copies.jobs[name]; j != nil && !j.finished() {
 		return j, nil
+	}
+	busy := 0
+	for _, j := range d.copies.jobs {
+		if !j.finished() {
+			busy++
+		}
 	}
 	if busy >= MaxCopies {
 		return nil, volume.Full.Errorf("%d copies are running or waiting, which is the limit; try again when `pannier status` shows fewer", busy)

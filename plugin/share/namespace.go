@@ -52,8 +52,7 @@ func (e *entry) claimNamespace(namespace string) error {
 		if later {
 			_ = e.dir.Unlink(markOf(namespace))
 		}
-		return volume.Refused.Errorf(`%s belongs to the Nomad namespace %q, not %q; deregister it here and create it under another name, `+
-			`or share it on purpose with anyNamespace = "true" in its context`, e, other, namespace)
+		return volume.OtherNamespace(e.String(), other, namespace)
 	}
 	switch {
 	case marked:

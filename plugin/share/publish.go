@@ -92,6 +92,10 @@ func (st *store) publish(ctx context.Context, p *publication) error {
 	if _, noted := st.d.journal.get(u.ID, u.Target); e == nil && (!noted || !done) {
 		err = st.d.journal.add(u)
 	}
+	if err == nil && !done && st.Shared && !st.FreshListings {
+		// The job may come from another node, and this one's client may still list the folder as it was before that.
+		err = data.Refresh()
+	}
 	if err == nil && !done {
 		err = st.bind(ctx, p, data)
 	}

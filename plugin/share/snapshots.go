@@ -60,11 +60,35 @@ func (d *Driver) CreateSnapshot(ctx context.Context, req volume.SnapshotRequest)
 		}
 		err = j.err
 	}
-	if snapshot.Ready = err == nil; !snapshot.Ready {
+	if err != nil {
 		// The caller gets no ID, so nothing may stay behind.
-		_, _ = control(ctx, d, s, lock, func(st *store) (none, error) { return none{}, st.delete(id) })
+		if ready, _ := control(ctx, d, s, lock, func(st *store) (bool, error) { return st.dropUnlessReady(id) }); !ready {
+			return snapshot, err
+		}
 	}
-	return snapshot, err
+	snapshot.Ready = true
+	return snapshot, nil
+}
+
+// dropUnlessReady deletes a snapshot, unless another controller has finished it and may have said so. A file in the
+// place of its data folder lets the server decide: that cannot be made over the folder, nor the folder moved over it.
+func (st *store) dropUnlessReady(id volume.ID) (ready bool, err error) {
+	e, err := st.freshEntry(id)
+	if err != nil {
+		return false, err
+	}
+	defer e.close()
+	_ = st.mark(e.dir, layout.DataDir) // a full store may refuse it, and then the look that follows has to do
+	if snapshot, err := e.describeSnapshot(); err != nil || snapshot.Ready {
+		return snapshot.Ready, err
+	}
+	return false, st.delete(id)
+}
+
+// givenUp reports whether dropUnlessReady was cut short, so that the snapshot can never get its data.
+func (e *entry) givenUp() bool {
+	info, err := e.dir.Stat(layout.DataDir)
+	return err == nil && info.Mode&unix.S_IFMT == unix.S_IFREG
 }
 
 func (st *store) recordSnapshot(ctx context.Context, source volume.ID, m meta) (volume.Snapshot, error) {
@@ -74,6 +98,13 @@ func (st *store) recordSnapshot(ctx context.Context, source volume.ID, m meta) (
 	e, err := st.named(true, m.Name)
 	if err != nil {
 		return volume.Snapshot{}, err
+	}
+	if e != nil && e.givenUp() {
+		e.close()
+		if err := st.delete(e.id); err != nil {
+			return volume.Snapshot{}, err
+		}
+		e = nil
 	}
 	if e == nil {
 		original, err := st.freshEntry(source)

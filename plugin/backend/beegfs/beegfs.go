@@ -116,7 +116,8 @@ func locate(s share.Settings) (share.Location, error) {
 	}
 	base := s.Text(keyBase)
 	return share.Location{
-		Address: "beegfs://" + c.host + base, Remote: c, Folder: strings.TrimPrefix(base, "/"), Shared: true, LooseRenames: true, Mknod: true,
+		Address: "beegfs://" + c.host + base, Remote: c, Folder: strings.TrimPrefix(base, "/"), Shared: true,
+		LooseRenames: true, FreshListings: true, Mknod: true,
 		Condition: c.condition, Prepare: c.setPattern,
 	}, nil
 }

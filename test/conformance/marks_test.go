@@ -2,6 +2,7 @@ package conformance
 
 import (
 	"fmt"
+	"os"
 	"path/filepath"
 	"slices"
 	"time"
@@ -40,4 +41,16 @@ func (sharedStore) OfNamespacesThatRaceAtMostOneWins(r *rig) {
 		won := func(first int) bool { return slices.Contains([]error{errs[first], errs[first+2]}, nil) }
 		require.False(r, won(0) && won(1), "%v", errs)
 	}
+}
+
+func (hostFolder) ASnapshotWhoseRemovalWasCutShortIsMadeAnew(r *rig) {
+	n := r.start()
+	v := n.fill(volume{name: "db"}, "rows")
+	first := n.snapshot(v, "monday")
+	data := r.glob(r.base, "snapshots/*/*/data")[0]
+	require.NoError(r, os.RemoveAll(data))
+	r.write(data, "")
+	second := n.snapshot(v, "monday")
+	require.NotEqual(r, first, second)
+	n.holds(n.create(volume{name: "restored", snapshot: second}), "rows")
 }
