@@ -93,11 +93,11 @@ func (n *Node) Close() { n.close() }
 func (n *Node) silence() time.Duration   { return n.Config.Current().Duration(config.TakeoverAfter) }
 func (n *Node) beatEvery() time.Duration { return layout.BeatEvery(n.silence()) }
 
-func (n *Node) every(beats time.Duration, chore func()) {
+func (n *Node) every(beats int, chore func()) {
 	for {
 		chore()
 		select {
-		case <-time.After(beats * n.beatEvery()):
+		case <-time.After(time.Duration(beats) * n.beatEvery()):
 		case <-n.life.Done():
 			return
 		}

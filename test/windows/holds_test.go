@@ -202,6 +202,17 @@ func TestAHoldGoesOnceItsServerIsBackEvenIfThePasswordHasChanged(t *testing.T) {
 	r.requireClean()
 }
 
+func TestLinksThatWentWithoutACallLeaveNoHoldAndNoMapping(t *testing.T) {
+	r := running(t)
+	c, _ := r.startLinux("24s").create("db", oneWriter, "")
+	c.mount()
+	r.kill()
+	require.NoError(t, errors.Join(os.Remove(onLinux(c.target)), os.Remove(onLinux(c.staging))))
+	require.Len(t, r.holds(), 1)
+	r.start()
+	r.requireClean()
+}
+
 func TestAContainerThatCannotOpenTheShareLinksOnlyWhatNeedsNoRecord(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
