@@ -85,10 +85,10 @@ func FuzzTheIDsOfEveryBackEnd(f *testing.F) {
 			return
 		}
 		require.NotContains(t, strings.Split(found.Keys.Text(layout.KeySubDir), "/"), "..")
-		require.NotContains(t, found.Place.Ref, marker)
-		again, err := finder.Follow(found.Place.Ref, nil, nil, nil)
-		require.NoError(t, err, found.Place.Ref)
-		require.Equal(t, found.Place.Ref, again.Ref)
+		require.NotContains(t, found.Ref, marker)
+		again, err := finder.Follow(found.Ref, nil, nil, nil)
+		require.NoError(t, err, found.Ref)
+		require.Equal(t, found.Ref, again.Ref)
 	})
 }
 

@@ -48,6 +48,8 @@ func runInGuest(t *testing.T) {
 mkdir /run/bin
 cp %s /run/bin/pannier
 cp %s /run/bin/proof
+# To the server all mounts here are one client, and it recalls no delegation for that client's own writes.
+echo 0 >/proc/sys/fs/leases-enable
 %s nfs
 modprobe ext4
 cd /

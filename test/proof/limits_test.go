@@ -178,8 +178,8 @@ func TestFoldersAreCopiedToTheLimitAndDeletedAtAnyDepth(t *testing.T) {
 	w.requireNothingLeft()
 }
 
-// flood makes count calls at once. It returns when the first has been answered, and wait returns all the answers.
-func flood(count int, call func(i int) error) (first error, wait func() []error) {
+// flood makes count calls at once. It returns when the first has been answered, and wait returns all the errors.
+func flood(count int, call func(i int) error) (wait func() []error, first error) {
 	answers, answered := make([]error, count), make(chan error, count)
 	var running sync.WaitGroup
 	for i := range count {
@@ -188,10 +188,10 @@ func flood(count int, call func(i int) error) (first error, wait func() []error)
 			answered <- answers[i]
 		})
 	}
-	return <-answered, func() []error {
+	return func() []error {
 		running.Wait()
 		return slices.DeleteFunc(answers, func(err error) bool { return err == nil })
-	}
+	}, <-answered
 }
 
 // stall makes each call that opens the file wait, as on a dead server, until resume.
@@ -219,7 +219,7 @@ func TestCallsPastTheLimitAreRefusedWhileProbesAndUnmountsGoOn(t *testing.T) {
 				VolumeId: busy.id, VolumeCapabilities: []*csi.VolumeCapability{busy.capability()},
 				Secrets: map[string]string{"padding": strings.Repeat("x", load.bytes)},
 			}
-			first, wait := flood(load.calls, func(int) error {
+			wait, first := flood(load.calls, func(int) error {
 				_, err := p.ValidateVolumeCapabilities(ctx, req)
 				return err
 			})
@@ -243,7 +243,7 @@ func TestCopiesPastTheLimitAreRefused(t *testing.T) {
 	p := w.startCapped()
 	source, _ := p.filled(order{name: "source"})
 	resume := w.stall(w.folderOf(source.id) + "/data/rows")
-	first, wait := flood(2*share.MaxCopies, func(i int) error {
+	wait, first := flood(2*share.MaxCopies, func(i int) error {
 		_, err := p.create(order{name: fmt.Sprint("clone-", i), cloneOf: source.id})
 		return err
 	})
