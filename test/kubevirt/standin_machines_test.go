@@ -245,7 +245,7 @@ func (s *standIn) plug(at socket, d device, status *volumeStatus) error {
 		return err
 	}
 	for other, has := range s.plugged {
-		if other.volume == at.volume && other != at && !(has.Shareable && d.Shareable) {
+		if other.volume == at.volume && other != at && (!has.Shareable || !d.Shareable) {
 			s.Errorf("%s is plugged into %s while %s has it", at.volume, at.vm, other.vm)
 		}
 	}

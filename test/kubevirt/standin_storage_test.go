@@ -16,7 +16,7 @@ import (
 
 // The storage classes. CDI takes the mode of a claim from its class.
 const (
-	blockClass = "block" // the default
+	blockClass = "standard" // the default
 	fileClass  = "file"
 	lateClass  = "late"  // waits for the first consumer
 	fixedClass = "fixed" // cannot grow

@@ -103,7 +103,7 @@ func (cases) ClassesAreEnforced(r *rig) {
 		"INFRA_STORAGE_CLASS_ENFORCEMENT=allowList: [file]\r\nstorageSnapshotMapping:\r\n- storageClasses: [file]\r\n  volumeSnapshotClasses: [quick]\r\n",
 	}})
 	r.fails(p.tryCreate(order("db")), codes.InvalidArgument, "default storage class", "use one of: file")
-	r.fails(p.tryCreate(order("db", "infraStorageClassName", blockClass)), codes.InvalidArgument, `"block"`)
+	r.fails(p.tryCreate(order("db", "infraStorageClassName", blockClass)), codes.InvalidArgument, `"standard"`)
 	id := p.create(order("db", "store", "files"))
 	for _, class := range []string{"", "slow"} {
 		_, err := p.trySnapshot("daily", id, class)

@@ -40,7 +40,7 @@ var (
 	}
 	KeyVMName = &config.Key{
 		Name: "vmName", Places: config.InStore, Parse: parseVM,
-		Help: "The VM that this node is, as `name` or `namespace/name`. The default is `$" + vmVariable + "`, then what `nodeName` leads to, then `--node-id`.",
+		Help: "The VM that this node is, as `name` or `namespace/name`. The default is `$" + vmVariable + "`, then what `nodeName` leads to, then `--node-id` unless that is a UUID, then the host's name.",
 	}
 	KeyNodeName = &config.Key{
 		Name: "nodeName", Places: config.InStore, Parse: parseName,

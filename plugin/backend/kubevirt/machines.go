@@ -31,7 +31,7 @@ func (in infra) vmOf(node string) (string, error) {
 }
 
 func (in infra) noMachine(node string) error {
-	return volume.NotFound.Errorf("node %.300q is no VM in the namespace %q; give the node plugin its VM's name with --vm-name", node, in.namespace)
+	return volume.NotFound.Errorf("node %.300q is no VM in the namespace %q; name its VM in the Nomad client's metadata kubevirt_vm, or with --vm-name", node, in.namespace)
 }
 
 // loadMachine reads the VM first, like listMachines, because a disk is added to the VM before the instance.

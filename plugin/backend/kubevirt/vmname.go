@@ -32,6 +32,10 @@ func ownVM(opts share.Options) (string, error) {
 			return "", fmt.Errorf("cannot learn this VM's name from Node %q, so give it with --vm-name or mend this: %w", settings.Text(KeyNodeName), err)
 		}
 		source = "the Node's VM"
+	case uuidPattern().MatchString(name): // Nomad's ID of the node. KubeVirt gives a guest its VM's name.
+		host, _ := os.Hostname()
+		name, _, _ = strings.Cut(strings.ToLower(host), ".")
+		source = "the host's name"
 	}
 	if _, err := parseVM(name); err != nil {
 		return "", fmt.Errorf("%s %.80q %w, or give it with --vm-name", source, name, err)
