@@ -17,7 +17,7 @@
             - {name: socket, mountPath: /csi}
             {{- include "pannier.hostMounts" $pod | trim | nindent 12 }}
           securityContext: {privileged: true}
-        {{- include "pannier.sidecar" (merge (dict "name" "registrar" "args" (list "--csi-address=/csi/csi.sock" (print "--kubelet-registration-path=" $socketDir "/csi.sock"))) $pod) | nindent 8 }}
+        {{- include "pannier.sidecar" (merge (dict "name" "registrar" "args" (list "--csi-address=/csi/csi.sock" "--timeout=30s" (print "--kubelet-registration-path=" $socketDir "/csi.sock"))) $pod) | nindent 8 }}
           volumeMounts:
             - {name: socket, mountPath: /csi}
             - {name: registration, mountPath: /registration}

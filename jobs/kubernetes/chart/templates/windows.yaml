@@ -25,7 +25,7 @@
             {{- end }}
           {{- end }}
         {{- include "pannier.sidecar" (merge (dict "name" "registrar" "args" (list
-          (print "--csi-address=unix://" $socket)
+          (print "--csi-address=unix://" $socket) "--timeout=30s"
           (print "--kubelet-registration-path=" $socketDir `\csi.sock`)
           (print "--plugin-registration-path=" (ternary $registry `C:\registration` $onHost)))) $pod) | nindent 8 }}
           {{- if $onHost }}
