@@ -57,7 +57,15 @@ func newRoot() *cobra.Command {
 		Use: "version", Short: "Print the version", Args: cobra.NoArgs,
 		Run: func(cmd *cobra.Command, _ []string) { fmt.Fprintln(cmd.OutOrStdout(), "pannier", currentVersion()) },
 	})
+	for _, cmd := range root.Commands() {
+		offer(cmd, "backend", backendNames())
+	}
 	return root
+}
+
+// offer gives shells the values of a flag, if the command has it.
+func offer(cmd *cobra.Command, flag string, values []string) {
+	_ = cmd.RegisterFlagCompletionFunc(flag, cobra.FixedCompletions(values, cobra.ShellCompDirectiveNoFileComp))
 }
 
 // withDefaultCommand lets a job pass flags alone, as it does to other plugins.

@@ -130,14 +130,14 @@ func versionOne(values []string) (string, error) {
 }
 
 func modeOfAll(values []string) (string, error) {
-	modes := slices.Compact(slices.Sorted(slices.Values(values)))
+	values = slices.Compact(slices.Sorted(slices.Values(values)))
 	switch {
-	case slices.Equal(modes, []string{modeController, modeNode}):
+	case slices.Equal(values, []string{modeController, modeNode}):
 		return modeMonolith, nil
-	case len(modes) > 1:
+	case len(values) > 1:
 		return "", errors.New("is not known; give controller, node or both")
 	}
-	return modes[0], nil
+	return values[0], nil
 }
 
 // modeWithout gives the mode that is left when a service is turned off.

@@ -46,9 +46,12 @@ func reference() string {
 	fmt.Fprintf(&page, `
 ## Limits
 
+[Limits](limits.md) says what happens past them.
+
 | What | Most |
 |---|---|
 | A config or secrets file | %d MiB |
+| One with its aliases written out | %d MiB |
 | A key's value | %d bytes |
 | A volume's or snapshot's name | %d bytes |
 | An ID | %d bytes |
@@ -57,7 +60,7 @@ func reference() string {
 | Calls in flight, besides probes and unmounts | %d |
 | Copies running or waiting | %d |
 | Folder depth in a copy | %d |
-`, config.MaxFile>>20, config.MaxValue, volume.MaxName, volume.MaxID, mount.MaxFlags, server.MaxRequest>>20, server.MaxCalls, share.MaxCopies, tree.MaxDepth)
+`, config.MaxFile>>20, config.MaxExpanded>>20, config.MaxValue, volume.MaxName, volume.MaxID, mount.MaxFlags, server.MaxRequest>>20, server.MaxCalls, share.MaxCopies, tree.MaxDepth)
 	return page.String()
 }
 

@@ -33,6 +33,11 @@ const (
 	watchEvery = 2 * time.Second
 )
 
+var (
+	modes     = []string{modeMonolith, modeController, modeNode}
+	logLevels = []string{"trace", "debug", "info", "warn", "error"}
+)
+
 type serveFlags struct {
 	storeFlags
 	observeFlags
@@ -82,6 +87,8 @@ func newServe() *cobra.Command {
 	flags.BoolVar(&f.logJSON, "log-json", false, "write the log as JSON")
 	f.addSystem(flags)
 	f.addOthers(flags)
+	offer(cmd, "mode", modes)
+	offer(cmd, "log-level", logLevels)
 	return cmd
 }
 
@@ -95,13 +102,13 @@ func (f *serveFlags) check() (string, error) {
 	f.mode = strings.ToLower(f.mode)
 	f.controls = f.mode != modeNode
 	f.nodeID, f.driverName = cmp.Or(f.nodeID, os.Getenv("CSI_NODE_ID"), hostName()), cmp.Or(f.driverName, f.backend+ownSuffix)
-	switch modes := []string{modeMonolith, modeController, modeNode}; {
+	switch {
 	case !slices.Contains(backendNames(), f.backend):
 		return "", fmt.Errorf("--backend %q is not known; %s", f.backend, config.Suggest(f.backend, backendNames()))
 	case !slices.Contains(modes, f.mode):
 		return "", fmt.Errorf("--mode %q is not known; %s", f.mode, config.Suggest(f.mode, modes))
 	case hclog.LevelFromString(f.logLevel) == hclog.NoLevel:
-		return "", fmt.Errorf("--log-level %q is not known; %s", f.logLevel, config.Suggest(f.logLevel, []string{"trace", "debug", "info", "warn", "error"}))
+		return "", fmt.Errorf("--log-level %q is not known; %s", f.logLevel, config.Suggest(f.logLevel, logLevels))
 	case f.nodeID == "" || len(f.nodeID) > 256:
 		return "", fmt.Errorf("--node-id has %d bytes; give between 1 and 256", len(f.nodeID))
 	case !driverName.MatchString(f.driverName):

@@ -77,7 +77,7 @@ func decode(data []byte, place Place) (*yaml.Node, error) {
 		case errors.Is(err, io.EOF):
 			return root, nil
 		case err != nil:
-			cause := strings.TrimPrefix(err.Error(), "yaml: ")
+			cause := fmt.Sprintf("%.200s", strings.TrimPrefix(err.Error(), "yaml: "))
 			if place == InSecrets {
 				cause = cmp.Or(lineInError.FindString(cause), "line 1, or an alias") // the rest may quote a password
 			}
@@ -85,10 +85,25 @@ func decode(data []byte, place Place) (*yaml.Node, error) {
 		case isEmpty(node.Content[0]):
 		case root != nil:
 			return nil, fmt.Errorf("line %d: a second YAML document begins; remove the `---`", node.Line)
+		case roomAfter(&node, MaxExpanded) < 0:
+			return nil, fmt.Errorf("from line %d on, with its aliases written out, it is larger than the limit of 4 MiB; remove aliases, or any that names a part of itself", node.Line)
 		default:
 			root = node.Content[0]
 		}
 	}
+}
+
+// MaxExpanded bounds a document whose aliases are written out. A few bytes of them can stand for gigabytes.
+const MaxExpanded = 4 * MaxFile
+
+// roomAfter takes the size of node from room. It keeps its own stack, since an alias may lead into itself.
+func roomAfter(node *yaml.Node, room int) int {
+	for pending := []*yaml.Node{node}; len(pending) > 0 && room >= 0; {
+		next := resolve(pending[len(pending)-1])
+		pending = append(pending[:len(pending)-1], next.Content...)
+		room -= len(next.Value) + 2*len(next.Content)
+	}
+	return room
 }
 
 func (doc document) addStore(keys Keys, place Place, name string, node *yaml.Node) error {

@@ -159,6 +159,7 @@ spec:
           imagePullPolicy: IfNotPresent
           args:
             - --csi-address=/csi/csi.sock
+            - --timeout=30s
             - --kubelet-registration-path=/var/lib/kubelet/plugins/local.pannier.csi/csi.sock
           env:
             - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}

@@ -186,6 +186,7 @@ spec:
           imagePullPolicy: IfNotPresent
           args:
             - --csi-address=/csi/csi.sock
+            - --timeout=30s
             - --kubelet-registration-path=/var/lib/kubelet/plugins/smb.pannier.csi/csi.sock
           env:
             - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
@@ -297,6 +298,7 @@ spec:
           imagePullPolicy: IfNotPresent
           args:
             - --csi-address=unix://C:\var\lib\kubelet\plugins\smb.pannier.csi\csi.sock
+            - --timeout=30s
             - --kubelet-registration-path=C:\var\lib\kubelet\plugins\smb.pannier.csi\csi.sock
             - --plugin-registration-path=C:\var\lib\kubelet\plugins_registry
           env:
