@@ -7,9 +7,14 @@ import (
 
 // The keys and the helpers that back ends use, which every system shares.
 var (
-	KeyStore, KeySubDir               = layout.KeyStore, layout.KeySubDir
-	KeyUID, KeyGID, KeyMode           = layout.KeyUID, layout.KeyGID, layout.KeyMode
-	CommonKeys, CleanPath, StoreFlags = layout.CommonKeys, layout.CleanPath, layout.StoreFlags
+	KeyStore   = layout.KeyStore
+	KeySubDir  = layout.KeySubDir
+	KeyUID     = layout.KeyUID
+	KeyGID     = layout.KeyGID
+	KeyMode    = layout.KeyMode
+	CommonKeys = layout.CommonKeys
+	CleanPath  = layout.CleanPath
+	StoreFlags = layout.StoreFlags
 )
 
 // Settings is all that is known about how to reach a store.

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"io/fs"
 	"os"
-	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -174,8 +173,7 @@ func (st *store) establish() error {
 		switch err := st.identify(); {
 		case err != nil || st.id != "":
 			return err
-		case taken != nil && (!slices.Contains(names, layout.StoreFile) || time.Since(start) > layout.FoundingTime):
-			// A client can list a new file that it still believes to be missing or empty, so that is given time.
+		case taken != nil:
 			return taken
 		case time.Since(start) > layout.FoundingTime: // the controller that made the empty file has died
 			if err := base.Unlink(layout.StoreFile); err != nil {
