@@ -30,7 +30,7 @@ type fault struct {
 
 var faults = []fault{
 	{name: "a kill", strike: func(*world, step) verdict { return verdict{kill: true} }},
-	{name: "an error", strike: func(*world, step) verdict { return verdict{errno: unix.EIO} }},
+	{name: "an error", strike: func(_ *world, s step) verdict { return when(!s.lazy, verdict{errno: unix.EIO}) }},
 	{name: "an error though it worked", strike: func(w *world, s step) verdict {
 		return when(w.inStore(s), verdict{errno: unix.EIO, worked: true})
 	}},

@@ -16,6 +16,8 @@ type step struct {
 	systemCall
 	path   string
 	thread int
+	// lazy marks an unmount that only detaches, which nothing makes fail.
+	lazy bool
 }
 
 // systemCall says how to read a call's arguments, and how it can fail.
@@ -91,6 +93,8 @@ func decode(tid int, number uint64, args [6]uint64) (s step, changes bool) {
 	switch number {
 	case unix.SYS_IOCTL:
 		s.systemCall, changes = ioctls[uint32(args[1])]
+	case unix.SYS_UMOUNT2:
+		s.lazy = args[1]&unix.MNT_DETACH != 0
 	case unix.SYS_OPENAT, unix.SYS_OPENAT2:
 		flags := args[2]
 		if number == unix.SYS_OPENAT2 {
