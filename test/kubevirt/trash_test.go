@@ -1,6 +1,9 @@
 package kubevirt
 
 import (
+	"os"
+	"path/filepath"
+
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"github.com/stretchr/testify/require"
 	"google.golang.org/grpc/codes"
@@ -48,6 +51,23 @@ func (cases) ADeleteCanBeUndoneAndNeverHitsASuccessor(r *rig) {
 	require.Equal(r, objectOf(id), objectOf(third))
 	require.NoError(r, p.remove(id))
 	require.Equal(r, []string{third}, p.list())
+}
+
+func (cases) APurgeEndsInTimeWhileADiskThatWasPluggedInByHandIsStuck(r *rig) {
+	p := r.controller()
+	id := p.create(order("db"))
+	r.awaitPhase(id, "Succeeded")
+	require.NoError(r, p.remove(id))
+	r.with(func() {
+		r.noUnplugging = true
+		require.NoError(r, r.patch(r.path(instances, "a", "status"), `{"status":{"volumeStatus":[{"name":%q,"phase":"Ready"}]}}`, objectOf(id)))
+	})
+	config := filepath.Join(r.dir, "config.yaml")
+	require.NoError(r, os.WriteFile(config, []byte("callTimeout: 5s"), 0o600))
+	out, err := r.command("trash", "purge", id, "--config-path="+config)
+	require.Error(r, err)
+	require.Contains(r, out, `VM "a" is still letting go`)
+	require.Len(r, mustList[object](r, dataVolumes), 1)
 }
 
 func (cases) TheTrashIsEmptiedInTimeExceptForWhatIsRetainedOrNeeded(r *rig) {

@@ -113,6 +113,10 @@ func (cases) ClassesAreEnforced(r *rig) {
 	require.NoError(r, err)
 	require.Equal(r, "quick", mustList[snapshot](r, snapshots)[objectOf(s.GetSnapshotId())].Spec.VolumeSnapshotClassName)
 	p.create(restoreOrder("copy", s.GetSnapshotId()))
+	r.post(r.path(snapshots), `{"apiVersion":"snapshot.storage.k8s.io/v1","kind":"VolumeSnapshot","metadata":{"name":"old","labels":%s},
+		"spec":{"source":{"persistentVolumeClaimName":%q}}}`, ourLabels, objectOf(id))
+	r.kick()
+	r.fails(p.tryCreate(restoreOrder("of-unknown-class", "old")), codes.InvalidArgument, "default storage class")
 	for _, c := range mustList[claim](r, claims) {
 		require.Equal(r, fileClass, c.Spec.StorageClassName)
 	}

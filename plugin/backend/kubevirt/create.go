@@ -86,11 +86,7 @@ func (in infra) readCreate(req volume.CreateRequest) (values config.Values, size
 			values[key.Name] = all.Text(key)
 		}
 	}
-	// A copy that names no class stays in that of its source.
-	if values.Has(keyClass) || req.FromSnapshot+req.FromVolume == "" {
-		err = in.allowed.checkClass(values.Text(keyClass))
-	}
-	return values, size, err
+	return values, size, nil
 }
 
 // template describes a volume as the source of a copy.
@@ -168,6 +164,11 @@ func (in infra) createDrive(ctx context.Context, name string, req volume.CreateR
 	from, err := in.readSource(ctx, req, dv)
 	if err != nil {
 		return nil, err
+	}
+	if values.Has(keyClass) || from.Class == "" { // otherwise a copy stays in the class of its source
+		if err := in.allowed.checkClass(values.Text(keyClass)); err != nil {
+			return nil, err
+		}
 	}
 	size, err = pickSize(volume.Size{Min: max(size, from.Size), Max: req.Size.Max})
 	if req.Size.Max > 0 && from.Size > req.Size.Max {

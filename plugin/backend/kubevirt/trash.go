@@ -33,6 +33,8 @@ func (c *Controller) DeleteSnapshot(ctx context.Context, ref volume.Ref) error {
 
 // change runs step on a volume or snapshot as it is now, until it is done.
 func (c *Controller) change(ctx context.Context, noun, id string, mayBeGone bool, step func(infra, context.Context, *record) error) error {
+	ctx, cancel := context.WithTimeout(ctx, c.opts.Config.Current().Duration(config.CallTimeout)) // commands and chores set no deadline
+	defer cancel()
 	in, unlock, err := c.lock(ctx, id)
 	if err != nil {
 		return err
