@@ -1,5 +1,7 @@
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 IMAGE ?= pannier:local
+PREFIX ?= /usr/local
+PLATFORMS ?= linux-amd64 linux-arm64 windows-amd64
 TOOLS := $(shell scripts/tools path)
 
 export PATH := $(PATH):$(TOOLS):/usr/sbin:/sbin
@@ -13,16 +15,26 @@ GOTEST = gotestsum --format $(1) -- -count=1 -timeout=15m $(ARGS)
 # The packages that start whole clusters, the slowest first.
 CLUSTER_TESTS := nomad operate jobs demo lab
 KUBE_TESTS := kubevirt kubernetes kube
-SLOW_TESTS := $(CLUSTER_TESTS) $(KUBE_TESTS) windows proof
+SLOW_TESTS := $(CLUSTER_TESTS) $(KUBE_TESTS) windows proof install
 
 # Each group of tests gets the machine to itself.
 .NOTPARALLEL:
-.PHONY: build demo test quick test-nomad test-guest test-kube test-windows test-proof test-beegfs test-lustre lint bench image root
+.PHONY: build install dist demo test quick test-nomad test-guest test-kube test-windows test-proof test-install test-beegfs test-lustre lint bench image root
 
 # grpcnotrace leaves out gRPC's debug pages, and with them a quarter of the binary.
+BUILD = go build -tags grpcnotrace -ldflags '-s -w -X main.version=$(VERSION)' -o $(1) ./cmd/pannier
+
 build:
 	@scripts/tools build
-	go build -tags grpcnotrace -ldflags '-s -w -X main.version=$(VERSION)' -o bin/pannier ./cmd/pannier
+	$(call BUILD,bin/)
+
+install: build
+	scripts/install bin/pannier '$(PREFIX)' '$(DESTDIR)'
+
+dist: build
+	@scripts/tools dist
+	for p in $(PLATFORMS); do GOOS=$${p%-*} GOARCH=$${p#*-} $(call BUILD,bin/$$p/) || exit; done
+	scripts/dist '$(VERSION)' $(PLATFORMS)
 
 # KEEP=1 leaves the cluster up.
 demo: root build
@@ -30,7 +42,7 @@ demo: root build
 	@go build -o bin/demo ./test/demo
 	@bin/demo $(if $(KEEP),-keep)
 
-test: quick test-nomad test-guest test-kube test-windows test-proof
+test: quick test-nomad test-guest test-kube test-windows test-proof test-install
 
 quick: root build
 	@scripts/tools quick
@@ -56,6 +68,10 @@ test-proof: root build
 	@scripts/tools test
 	$(call GOTEST,testname) ./test/proof
 
+test-install: root build
+	@scripts/tools install
+	$(call GOTEST,testname) ./test/install
+
 # Against the real file system that the environment names: see docs/beegfs.md.
 test-beegfs: ARGS = -run TestRealBeeGFS
 test-beegfs: root build
@@ -77,8 +93,9 @@ lint:
 bench: root build
 	go run ./test/bench $(ARGS)
 
+# BASE names another Debian image to build on, and BARE=1 leaves out all but the program.
 image: build
-	docker build --tag $(IMAGE) .
+	docker build --tag $(IMAGE) $(if $(BASE),--build-arg BASE=$(BASE)) $(if $(BARE),--target bare) .
 
 root:
 	@[ "$$(id -u)" = 0 ] || { echo 'Root is needed, to make mounts and namespaces. Run: sudo env "PATH=$$PATH" make $(MAKECMDGOALS)' >&2; exit 1; }

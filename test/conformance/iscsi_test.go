@@ -176,7 +176,7 @@ func (cutOffDisk) ExportsComeBackAfterTheStorageHostReboots(r *rig) {
 		for t in iscsi/iqn.*/tpgt_1; do
 			echo 0 >$t/enable; rm $t/acls/*/lun_0/disk; rmdir $t/acls/*/lun_0 $t/acls/*; rm $t/lun/lun_0/disk; rmdir $t/lun/lun_0 $t/np/* $t ${t%/*}
 		done
-		rmdir core/fileio_*/*.* core/fileio_* iscsi; cd /; rmmod iscsi_target_mod target_core_file target_core_mod`, "sh")
+		rmdir core/fileio_*/*.* core/fileio_* iscsi; cd /; rmmod iscsi_target_mod target_core_file`, "sh")
 	require.NoError(r, os.RemoveAll(controller.path("data")))
 
 	controller.start()

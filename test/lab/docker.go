@@ -51,11 +51,11 @@ func (n *Node) waitForSocket(path string) error {
 	})
 }
 
-// BuildImage builds PannierImage on the node from the repository's Dockerfile and the binary.
+// BuildImage builds PannierImage on the node from the bare stage of the repository's Dockerfile and the binary.
 func (n *Node) BuildImage(t T, binary string) {
 	t.Helper()
 	const script = `mkdir -p /var/lib/image/bin; cd /var/lib/image; cp "$0" .; cp "$1" bin/pannier
-DOCKER_BUILDKIT=0 docker build --quiet --tag "$2" .`
+DOCKER_BUILDKIT=0 docker build --quiet --target bare --tag "$2" .`
 	_, err := n.Run("sh", "-ec", script, RepoFile(t, "Dockerfile"), binary, PannierImage)
 	check(t, err)
 }

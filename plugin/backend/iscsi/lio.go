@@ -29,15 +29,16 @@ const (
 
 // startTarget loads the kernel's target, which a host does not do by itself when it starts.
 func startTarget(ctx context.Context) error {
-	if _, err := os.Stat(targets); err == nil {
+	start := func() error { return cmp.Or(mkdir(targets), mkdir(backstores)) }
+	if start() == nil {
 		return nil
 	}
+	_, _ = host.Tool{Name: "modprobe", Args: []string{"-a", "target_core_file", "iscsi_target_mod"}}.Run(ctx) // what follows tells if it worked
 	if _, err := os.Stat(filepath.Dir(targets)); err != nil {
-		_, _ = host.Tool{Name: "modprobe", Args: []string{"-a", "target_core_file", "iscsi_target_mod"}}.Run(ctx) // what follows tells if it worked
 		_ = unix.Mount("configfs", configFS, "configfs", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, "")
 	}
-	if err := mkdir(targets); err != nil {
-		return volume.Unsupported.Errorf("the kernel's iSCSI target is missing (%v); run `modprobe iscsi_target_mod` on the storage host, "+
+	if err := start(); err != nil {
+		return volume.Unsupported.Errorf("the kernel's iSCSI target is missing (%v); run `modprobe -a target_core_file iscsi_target_mod` on the storage host, "+
 			"and the controller as root, in a container with `privileged = true`", err)
 	}
 	return nil
@@ -134,7 +135,6 @@ func (e export) loggedIn(initiator string) bool {
 // after this host has rebooted, and could not know what it had lost.
 func (e export) open(t terms) error {
 	var s steps
-	s.mkdir(backstores)
 	if s.mkdir(e.backstore()); disk.Attribute(e.backstore(), "enable") != "1" {
 		s.set(e.backstore(), "control", fmt.Sprintf("fd_dev_name=/proc/self/fd/%d,fd_dev_size=%d", t.image.Fd(), t.size))
 		s.set(e.backstore(), "wwn/vpd_unit_serial", e.serial())
