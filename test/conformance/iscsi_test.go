@@ -122,11 +122,11 @@ func (exportedDisk) OnlyTheAttachedNodeWithTheStoresSecretsGetsIn(r *rig) {
 
 func (exportedDisk) AStoreWithNoPortalOrAnothersIsRefused(r *rig) {
 	delete(r.addStore("none").keys, "portal")
-	r.addStore("foreign").keys["portal"] = "[2001:db8::7]:3260" // it is only listened on, which fails
+	r.addStore("foreign").keys["portal"] = "[2001:db8::7]:3260" // no node is told to connect to it
 	n := r.start()
 	r.refused(n.createError(volume{name: "db", params: settings{"store": "none"}}), codes.InvalidArgument, `"portal"`)
 	v := n.create(volume{name: "db", params: settings{"store": "foreign"}})
-	r.refused(n.mountError(v), codes.FailedPrecondition, "cannot listen", "address of the storage host")
+	r.refused(n.claim(v).export(), codes.FailedPrecondition, "cannot listen", "address of the storage host")
 	n.delete(v)
 }
 

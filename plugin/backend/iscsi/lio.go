@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"net"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -183,10 +184,13 @@ func (e export) listen(portals []string) error {
 	var failures []error
 	for _, portal := range portals {
 		address, err := netip.ParseAddrPort(portal)
-		if err != nil {
-			return volume.Invalid.Errorf("the store's portal %s is a name, and the kernel's target needs an address; give the storage host's IP address", portal)
+		if err != nil || address.Addr().IsUnspecified() {
+			return volume.Invalid.Errorf("the store's portal %s is not one IP address, which the kernel's target and the nodes need; give the storage host's IP address", portal)
 		}
-		if err = mkdir(e.group("np", portal)); errors.Is(err, unix.EADDRINUSE) {
+		if err = checkOwn(address.Addr()); err == nil {
+			err = mkdir(e.group("np", portal))
+		}
+		if errors.Is(err, unix.EADDRINUSE) {
 			err = e.listenBesideOthers(address.Port(), err)
 		}
 		if err != nil {
@@ -197,6 +201,15 @@ func (e export) listen(portals []string) error {
 		return nil
 	}
 	return volume.Refused.Errorf("cannot listen on %v; the store's portal must be an address of the storage host whose port is free, and the controller must use the host's network", errors.Join(failures...))
+}
+
+// checkOwn refuses an address that this host lacks. The kernel's target would take it, and nodes would go elsewhere.
+func checkOwn(address netip.Addr) error {
+	socket, err := net.ListenUDP("udp", net.UDPAddrFromAddrPort(netip.AddrPortFrom(address, 0)))
+	if err != nil {
+		return err
+	}
+	return socket.Close()
 }
 
 // listenBesideOthers joins the host's other targets where they listen on every address.
