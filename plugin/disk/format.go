@@ -43,7 +43,9 @@ func (d device) setMark(on bool) error {
 	if clear(data); on {
 		copy(data, p.mark())
 	}
-	_, err = p.file.WriteAt(data, p.markAt())
+	if _, err = p.file.WriteAt(data, p.markAt()); volume.KindOf(err) == volume.Full {
+		return volume.Full.Errorf("the store that holds the disk is full; make room, for example with `pannier trash purge`")
+	}
 	return err
 }
 

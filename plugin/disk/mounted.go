@@ -118,7 +118,12 @@ func (m mounted) welcome(values config.Values) error {
 		return err
 	}
 	names, err := m.root.Names()
-	if err != nil || len(names) > 1 || len(names) == 1 && (names[0] != lostAndFound || m.root.Rmdir(lostAndFound) != nil) {
+	if err != nil || slices.ContainsFunc(names, func(name string) bool { return name != lostAndFound }) {
+		return err
+	}
+	if err := m.root.Rmdir(lostAndFound); errors.Is(err, unix.ENOTEMPTY) || errors.Is(err, unix.ENOTDIR) {
+		return nil
+	} else if err != nil && !errors.Is(err, unix.ENOENT) {
 		return err
 	}
 	owner := config.Values{share.KeyUID.Name: values.Text(share.KeyUID), share.KeyGID.Name: values.Text(share.KeyGID)}

@@ -15,6 +15,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/pannier-csi/pannier/plugin/volume"
 )
@@ -24,6 +25,8 @@ const (
 	MaxRequest = 1 << 20
 	// MaxCalls is how many calls may be in flight. Probes and unmounts are always let in.
 	MaxCalls = 4096
+	// CallShare is the size of request, in bytes, that counts as one more call, which bounds them all at 64 MiB.
+	CallShare = 16 << 10
 )
 
 // Options configures a server.
@@ -91,10 +94,12 @@ func (in interceptor) handle(ctx context.Context, req any, info *grpc.UnaryServe
 		in.report(method, subjectOf(req), time.Since(start), err)
 	}()
 	if method != "Probe" && !strings.HasPrefix(method, "NodeUn") && !strings.Contains(method, "Get") {
-		if !in.inFlight.TryAcquire(1) {
-			return nil, volume.Full.Errorf("%d calls are in flight, which is the limit; try again", MaxCalls)
+		message, _ := req.(proto.Message)
+		weight := 1 + int64(proto.Size(message)/CallShare)
+		if !in.inFlight.TryAcquire(weight) {
+			return nil, volume.Full.Errorf("%d calls, or fewer large ones, are in flight, which is the limit; try again", MaxCalls)
 		}
-		defer in.inFlight.Release(1)
+		defer in.inFlight.Release(weight)
 	}
 	timeout := in.Timeout()
 	if deadline, ok := ctx.Deadline(); ok {

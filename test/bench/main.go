@@ -72,7 +72,7 @@ func run(ctx context.Context, opts options, out io.Writer) (err error) {
 		}
 		defer p.conn.Close()
 		// A plugin that mounts its server once does so here, as it would have long before in a cluster.
-		if _, err := p.lifecycle(ctx, load{volumes: 2, atOnce: 1}); err != nil {
+		if _, err := p.lifecycle(ctx, load{volumes: 1, atOnce: 1}); err != nil {
 			return err
 		}
 	}

@@ -34,6 +34,7 @@ func parseOptions(args []string) (options, error) {
 	sockets := flags.StringArray("plugin", nil, "`NAME=SOCKET` of a running plugin; ratios are to the first. With none, --binary is started")
 	params := flags.StringArray("param", nil, "`NAME:KEY=VALUE`, a volume parameter for one plugin")
 	secrets := flags.StringArray("secret", nil, "`NAME:KEY=VALUE`, a secret for one plugin")
+	contexts := flags.StringArray("context", nil, "`NAME:KEY=VALUE` of the one existing volume that a plugin is to mount, with --work lifecycle --load 1x1")
 	mountFlags := flags.StringArray("mount-flag", nil, "`NAME:FLAG`, a mount flag for one plugin")
 	flags.StringVar(&o.binary, "binary", "bin/pannier", "the Pannier to start")
 	flags.StringVar(&o.dir, "dir", "/var/tmp", "where to put mount points, and the store of the Pannier that is started")
@@ -53,6 +54,9 @@ func parseOptions(args []string) (options, error) {
 	}
 	if o.rounds < 1 || o.files < 1 || o.bigMiB < 0 || o.standing < fewStanding {
 		return o, fmt.Errorf("--rounds and --files must be at least 1, --big 0 and --standing %d", fewStanding)
+	}
+	if len(*contexts) > 0 && (!slices.Equal(o.work, []string{"lifecycle"}) || !slices.Equal(*loads, []string{"1x1"})) {
+		return o, errors.New("--context names one volume; add --work lifecycle --load 1x1")
 	}
 	var errs []error
 	for _, name := range o.work {
@@ -78,6 +82,7 @@ func parseOptions(args []string) (options, error) {
 	return o, errors.Join(append(errs,
 		o.each("param", *params, func(p *plugin, text string) { setPair(p.params, text) }),
 		o.each("secret", *secrets, func(p *plugin, text string) { setPair(p.secrets, text) }),
+		o.each("context", *contexts, func(p *plugin, text string) { setPair(p.existing, text) }),
 		o.each("mount-flag", *mountFlags, func(p *plugin, text string) { p.mountFlags = append(p.mountFlags, text) }),
 	)...)
 }

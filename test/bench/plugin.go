@@ -23,7 +23,9 @@ import (
 type plugin struct {
 	name, socket    string
 	params, secrets map[string]string
-	mountFlags      []string
+	// existing is the context of a volume that is neither created nor deleted.
+	existing   map[string]string
+	mountFlags []string
 
 	proc       procfs.Proc
 	conn       *grpc.ClientConn
@@ -44,7 +46,7 @@ type call struct {
 }
 
 func newPlugin(name, socket string) *plugin {
-	return &plugin{name: name, socket: socket, params: map[string]string{}, secrets: map[string]string{}}
+	return &plugin{name: name, socket: socket, params: map[string]string{}, secrets: map[string]string{}, existing: map[string]string{}}
 }
 
 func (p *plugin) connect(ctx context.Context, dir string) (err error) {
@@ -61,7 +63,7 @@ func (p *plugin) connect(ctx context.Context, dir string) (err error) {
 	}
 	p.controller, p.node = csi.NewControllerClient(p.conn), csi.NewNodeClient(p.conn)
 	controller, err := p.controller.ControllerGetCapabilities(ctx, &csi.ControllerGetCapabilitiesRequest{})
-	if err != nil {
+	if err != nil && len(p.existing) == 0 {
 		return err
 	}
 	p.can = map[csi.ControllerServiceCapability_RPC_Type]bool{}
@@ -132,6 +134,10 @@ func (p *plugin) newVolume() (*volume, error) {
 func (v *volume) id() string { return v.made.GetVolumeId() }
 
 func (v *volume) create(ctx context.Context) error {
+	if len(v.existing) > 0 {
+		v.made = &csi.Volume{VolumeId: "existing", VolumeContext: v.existing}
+		return nil
+	}
 	reply, err := v.controller.CreateVolume(ctx, &csi.CreateVolumeRequest{
 		Name: v.name, Parameters: v.params, Secrets: v.secrets, VolumeContentSource: v.source,
 		CapacityRange:             &csi.CapacityRange{RequiredBytes: 2 << 30},
@@ -185,6 +191,9 @@ func (v *volume) unmount(ctx context.Context) error {
 }
 
 func (v *volume) delete(ctx context.Context) error {
+	if len(v.existing) > 0 {
+		return nil
+	}
 	_, err := v.controller.DeleteVolume(ctx, &csi.DeleteVolumeRequest{VolumeId: v.id(), Secrets: v.secrets})
 	return err
 }
