@@ -14,7 +14,7 @@ func (d *Driver) Expand(ctx context.Context, ref volume.Ref, size volume.Size) (
 		if size.Max > 0 && size.Max < e.Capacity {
 			return 0, volume.OutOfRange.Errorf("%s has %d bytes and cannot shrink to %d; raise capacity_max", e, e.Capacity, size.Max)
 		}
-		if size.Min > e.Capacity && e.st.Shared {
+		if size.Min > e.Capacity && (e.st.Shared || d.Backend.Disks) {
 			if err := e.st.mark(e.dir, sizeMarkOf(size.Min)); err != nil {
 				return 0, e.deleted(err)
 			}
