@@ -42,7 +42,7 @@ controller:
   port: 0
   # The memory limit is also the plugin's GOMEMLIMIT.
   resources:
-    requests: {cpu: 10m, memory: 64Mi}
+    requests: {cpu: 50m, memory: 64Mi}
     limits: {memory: 512Mi}
   priorityClassName: system-cluster-critical
   # For iscsi, required: it must choose the storage host alone.
@@ -62,7 +62,7 @@ node:
   dataDir: ""
   port: 0
   resources:
-    requests: {cpu: 10m, memory: 64Mi}
+    requests: {cpu: 50m, memory: 64Mi}
     limits: {memory: 512Mi}
   priorityClassName: system-node-critical
   nodeSelector: {}
@@ -85,7 +85,7 @@ windows:
   kubeletDir: C:\var\lib\kubelet
   port: 0
   resources:
-    requests: {cpu: 10m, memory: 64Mi}
+    requests: {cpu: 50m, memory: 64Mi}
     limits: {memory: 256Mi}
   priorityClassName: system-node-critical
   nodeSelector: {}
