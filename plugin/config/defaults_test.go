@@ -52,6 +52,10 @@ node: {mount: {mount_flags: "vers=3,noatime"}}
 	require.Equal(t, config.Values{"mountOptions": "vers=3,noatime"}, live.Current().Store("").Values)
 	require.Equal(t, config.Values{"server": "nas", "share": "/apps", "mode": "0770", "uid": "0", "gid": "50", "mountOptions": "vers=3,noatime"},
 		live.Current().Store("default").Values)
+
+	require.NoError(t, os.WriteFile(source.Democratic.Path, []byte("\n"), 0o600))
+	require.ErrorContains(t, live.Reload(), "is empty")
+	require.Equal(t, "nas", live.Current().Store("default").Values["server"])
 }
 
 func TestAWatchReportsAChangeOnceAndOnlyWhenTheFileStandsStill(t *testing.T) {

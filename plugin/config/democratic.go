@@ -25,7 +25,9 @@ type Democratic struct {
 var passwordOption = regexp.MustCompile(`(?i)(^|,)\s*pass(word2?)?\s*=`)
 
 func (d Democratic) read(c *Config, keys Keys) error {
-	return Foreign{Paths: map[string]string{DemocraticFlag: d.Path}}.ReadSecretYAML(DemocraticFlag, func(root *yaml.Node) error {
+	empty := d.Path != ""
+	err := Foreign{Paths: map[string]string{DemocraticFlag: d.Path}}.ReadSecretYAML(DemocraticFlag, func(root *yaml.Node) error {
+		empty = false
 		driver, driverErr := textAt(root, "driver")
 		flags, err := textAt(root, "node", "mount", "mount_flags")
 		if err = cmp.Or(driverErr, err); err != nil {
@@ -46,6 +48,10 @@ func (d Democratic) read(c *Config, keys Keys) error {
 		}
 		return cmp.Or(err, keys.set(c.Defaults, InStore, "mountOptions", flags))
 	})
+	if err == nil && empty {
+		return fmt.Errorf(`--%s %s is empty, so key "driver" is missing; mend what its template reads`, DemocraticFlag, d.Path)
+	}
+	return err
 }
 
 // addShare makes the share of nfs-client or smb-client the default store, unless the config has one.

@@ -77,6 +77,12 @@ func TestTheSidecarsInTheInfraClusterWorkOnTheTenant(t *testing.T) {
 	}
 }
 
+func TestAPodsGroupDoesNotReownAClusterFileSystem(t *testing.T) {
+	for example, policy := range map[string]string{"beegfs": "None", "lustre": "None", "image": "File"} {
+		require.Equal(t, policy, render(t, example, "").first("CSIDriver").Spec.FSGroupPolicy, example)
+	}
+}
+
 func TestAPasswordReachesTheSecretAsItWasTyped(t *testing.T) {
 	const password = `0770 # {{ .Release.Name }} "$(NODE_NAME)": \n`
 	secret := render(t, "nfs", "secrets: {stores: {default: {password: '"+password+"'}}}").first("Secret")

@@ -88,7 +88,8 @@ type object struct {
 	Kind string
 	Data map[string]string
 	Spec struct {
-		AttachRequired bool `yaml:"attachRequired"`
+		AttachRequired bool   `yaml:"attachRequired"`
+		FSGroupPolicy  string `yaml:"fsGroupPolicy"`
 		Template       struct{ Spec pod }
 	}
 	Metadata struct{ Name string }

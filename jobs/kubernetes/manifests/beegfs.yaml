@@ -186,7 +186,7 @@ spec:
             limits:
               memory: 512Mi
             requests:
-              cpu: 10m
+              cpu: 50m
               memory: 64Mi
           volumeMounts:
             - {name: files, mountPath: "/etc/pannier", readOnly: true}
@@ -303,7 +303,7 @@ spec:
             limits:
               memory: 512Mi
             requests:
-              cpu: 10m
+              cpu: 50m
               memory: 64Mi
           volumeMounts:
             - {name: files, mountPath: "/etc/pannier", readOnly: true}
@@ -380,5 +380,5 @@ metadata:
     app.kubernetes.io/instance: "pannier-beegfs"
 spec:
   attachRequired: false
-  fsGroupPolicy: File
+  fsGroupPolicy: None
   volumeLifecycleModes: [Persistent]

@@ -189,7 +189,7 @@ spec:
             limits:
               memory: 512Mi
             requests:
-              cpu: 10m
+              cpu: 50m
               memory: 64Mi
           volumeMounts:
             - {name: files, mountPath: "/etc/pannier", readOnly: true}
@@ -311,7 +311,7 @@ spec:
             limits:
               memory: 512Mi
             requests:
-              cpu: 10m
+              cpu: 50m
               memory: 64Mi
           volumeMounts:
             - {name: files, mountPath: "/etc/pannier", readOnly: true}

@@ -185,7 +185,7 @@ spec:
             limits:
               memory: 512Mi
             requests:
-              cpu: 10m
+              cpu: 50m
               memory: 64Mi
           volumeMounts:
             - {name: files, mountPath: "/etc/pannier", readOnly: true}
@@ -302,7 +302,7 @@ spec:
             limits:
               memory: 512Mi
             requests:
-              cpu: 10m
+              cpu: 50m
               memory: 64Mi
           volumeMounts:
             - {name: files, mountPath: "/etc/pannier", readOnly: true}
@@ -379,5 +379,5 @@ metadata:
     app.kubernetes.io/instance: "pannier-lustre"
 spec:
   attachRequired: false
-  fsGroupPolicy: File
+  fsGroupPolicy: None
   volumeLifecycleModes: [Persistent]

@@ -173,7 +173,7 @@ spec:
             limits:
               memory: 512Mi
             requests:
-              cpu: 10m
+              cpu: 50m
               memory: 64Mi
           volumeMounts:
             - {name: files, mountPath: "/etc/pannier", readOnly: true}
@@ -288,7 +288,7 @@ spec:
             limits:
               memory: 256Mi
             requests:
-              cpu: 10m
+              cpu: 50m
               memory: 64Mi
           volumeMounts:
             - {name: files, mountPath: "C:\\etc\\pannier", readOnly: true}
@@ -390,7 +390,7 @@ spec:
             limits:
               memory: 512Mi
             requests:
-              cpu: 10m
+              cpu: 50m
               memory: 64Mi
           volumeMounts:
             - {name: files, mountPath: "/etc/pannier", readOnly: true}

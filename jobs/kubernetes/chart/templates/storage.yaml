@@ -5,7 +5,8 @@ kind: CSIDriver
 {{ include "pannier.metadata" (dict "root" . "name" $plan.driver) }}
 spec:
   attachRequired: {{ $plan.attach }}
-  fsGroupPolicy: File
+  {{- /* On a cluster file system a volume is often a tree that others use too, which one pod's fsGroup must not re-own. */}}
+  fsGroupPolicy: {{ ternary "None" "File" (has .Values.backend (list "beegfs" "lustre")) }}
   volumeLifecycleModes: [Persistent]
 {{- range $name, $class := .Values.storageClasses | default (dict $plan.name dict) }}
 {{- $class = $class | default dict }}
