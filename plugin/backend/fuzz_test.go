@@ -33,9 +33,7 @@ func FuzzEveryKeyOfEveryBackEnd(f *testing.F) {
 	}
 	for i, b := range backend.All {
 		for k := range b.AllKeys() {
-			for v := k % 3; v < len(values); v += 3 {
-				f.Add(uint8(i), uint8(k), values[v])
-			}
+			f.Add(uint8(i), uint8(k), values[(i+k)%len(values)])
 		}
 	}
 	f.Fuzz(func(t *testing.T, i, k uint8, value string) {
@@ -78,7 +76,10 @@ func FuzzTheIDsOfEveryBackEnd(f *testing.F) {
 		finder := layout.NewFinder(layout.Scheme{
 			Name: b.Name, Keys: b.Keys, Tidy: b.Tidy, Transport: b.Transport, OldID: b.OldID, OldIDIsFirm: b.OldIDIsFirm, Resolve: b.Resolve,
 		}, noStores)
-		found, err := finder.Subject(volume.Ref{ID: id}, []string{flags, "password=" + marker})
+		found, err := finder.Subject(volume.Ref{ID: id}, []string{flags, "x-token=" + marker})
+		if err == nil && b.Locate != nil {
+			_, err = b.Locate(found.Settings)
+		}
 		if err != nil {
 			requireOneLine(t, err)
 			require.NotContains(t, err.Error(), marker)

@@ -58,7 +58,7 @@ cd /
 
 	// In a process namespace of its own, QEMU ends with this process, whose own timeout therefore bounds it.
 	guest := exec.Command("unshare", "--pid", "--fork", "--kill-child", "--mount-proc", lab.RepoFile(t, "scripts/guest"), script)
-	guest.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	guest.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Pdeathsig: syscall.SIGKILL}
 	guest.Env = append(os.Environ(), "GUEST_TIMEOUT=0", "TMPDIR="+t.TempDir())
 	var printed strings.Builder
 	guest.Stdout = io.MultiWriter(&printed, t.Output())

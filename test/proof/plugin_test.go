@@ -5,7 +5,9 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"slices"
+	"sync"
 	"syscall"
 	"time"
 
@@ -90,6 +92,26 @@ func (p *plugin) run(args ...string) string {
 	return string(out)
 }
 
+// parent is a thread that lasts as long as the test's process. Other threads may become tracers, which end.
+var parent = sync.OnceValue(func() chan<- func() {
+	tasks := make(chan func())
+	go func() {
+		runtime.LockOSThread()
+		for task := range tasks {
+			task()
+		}
+	}()
+	return tasks
+})
+
+// startBound starts a program that ends with the test's process, even if that times out.
+func startBound(cmd *exec.Cmd) error {
+	cmd.SysProcAttr.Pdeathsig = syscall.SIGKILL
+	started := make(chan error)
+	parent() <- func() { started <- cmd.Start() }
+	return <-started
+}
+
 func (p *plugin) start() {
 	p.w.Helper()
 	log, err := os.OpenFile(p.path("log"), os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600)
@@ -97,7 +119,7 @@ func (p *plugin) start() {
 	defer log.Close()
 	cmd := p.serve()
 	cmd.Stderr = log
-	require.NoError(p.w, cmd.Start())
+	require.NoError(p.w, startBound(cmd))
 	p.cmd = cmd
 	p.conn.ResetConnectBackoff()
 	// The first try may still go to the connection of the process before.
