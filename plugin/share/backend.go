@@ -69,6 +69,8 @@ type Location struct {
 	LooseRenames bool
 	// FreshListings says that the client trusts what it knows of a folder for a second at most.
 	FreshListings bool
+	// Forgetful says that the client looks a folder up again after each change that it makes in it.
+	Forgetful bool
 	// Mknod says that an empty file is made quicker by mknod than by opening and closing it.
 	Mknod bool
 	// NoOwners says that owners and modes come from mount options.

@@ -59,6 +59,7 @@ type Driver struct {
 	stages      stages
 	copies      copies
 	records     records
+	handles     handles
 	reloads     reloads
 	// life ends when the driver is closed. Work that outlasts its call runs under it.
 	life  context.Context
@@ -145,7 +146,10 @@ func (d *Driver) Close() {
 }
 
 // Unmount drops the cached mounts that are not in use, for a command that is about to exit.
-func (d *Driver) Unmount() { d.cache.DropIdle(context.Background(), 0, nil) }
+func (d *Driver) Unmount() {
+	d.handles.closeAll()
+	d.cache.DropIdle(context.Background(), 0, nil)
+}
 
 // All periods follow from two settings.
 func (d *Driver) silence() time.Duration    { return d.Config.Current().Duration(config.TakeoverAfter) }

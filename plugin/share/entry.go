@@ -54,11 +54,11 @@ func (st *store) entryDir(id volume.ID, fresh bool) (tree.Dir, error) {
 	if err := st.expect(id); err != nil {
 		return tree.Dir{}, err
 	}
-	open := st.sub
+	open := st.dir
 	if fresh {
-		open = freshSub
+		open = func(path string) (tree.Dir, error) { return freshSub(st.root, st.inBase(path)) }
 	}
-	dir, err := open(st.root, st.inBase(lockName(id)+"/"+id.Generation))
+	dir, err := open(lockName(id) + "/" + id.Generation)
 	if missing(err) {
 		return dir, cmp.Or(st.confirm(id), layout.NotFound(id))
 	}
@@ -105,7 +105,7 @@ func (st *store) generations(shelf, key string) ([]volume.ID, error) {
 func (st *store) named(snapshot bool, name string) (*entry, error) {
 	key := volume.Key(name)
 	// A client's belief that the name is free is checked later, by the rename into place.
-	dir, err := st.root.Sub(st.inBase(layout.Shelf(snapshot) + "/" + key))
+	dir, err := st.cachedDir(layout.Shelf(snapshot) + "/" + key)
 	if missing(err) {
 		return nil, nil
 	}

@@ -41,10 +41,15 @@ func freshStep(dir tree.Dir, path string) (tree.Dir, error) {
 	return freshStep(sub, rest)
 }
 
-// sub opens a folder below dir. It does not take a network client's word that the folder is missing or stale.
+// doubts reports whether err is a network client's word that a folder is missing or stale, which is not taken.
+func (st *store) doubts(err error) bool {
+	return st.Shared && (missing(err) || errors.Is(err, unix.ESTALE))
+}
+
+// sub opens a folder below dir.
 func (st *store) sub(dir tree.Dir, path string) (tree.Dir, error) {
 	sub, err := dir.Sub(path)
-	if st.Shared && (missing(err) || errors.Is(err, unix.ESTALE)) {
+	if st.doubts(err) {
 		return freshSub(dir, path)
 	}
 	return sub, err

@@ -70,7 +70,13 @@ func (s *site) inShare(path string) string {
 }
 
 // dir opens a folder of the store.
-func (st *store) dir(path string) (tree.Dir, error) { return st.sub(st.root, st.inBase(path)) }
+func (st *store) dir(path string) (tree.Dir, error) {
+	dir, err := st.cachedDir(path)
+	if st.doubts(err) {
+		return freshSub(st.root, st.inBase(path))
+	}
+	return dir, err
+}
 
 // identify reads store.json, unless it is as it was when last read.
 func (st *store) identify() error {

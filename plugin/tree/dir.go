@@ -35,6 +35,12 @@ func (d Dir) FD() int { return d.fd }
 // Path returns where the folder was when it was opened. It is for messages only.
 func (d Dir) Path() string { return filepath.Clean(d.path) }
 
+// Dup returns another handle on the folder, without asking its server.
+func (d Dir) Dup() (Dir, error) {
+	fd, err := unix.FcntlInt(uintptr(d.fd), unix.F_DUPFD_CLOEXEC, 0)
+	return Dir{fd, d.path}, d.fail("open", "", err)
+}
+
 // Close releases the handle.
 func (d Dir) Close() { _ = unix.Close(d.fd) }
 
