@@ -67,6 +67,8 @@ type Location struct {
 	Exported bool
 	// LooseRenames says that two clients can move one folder to two places at once, and leave it in both.
 	LooseRenames bool
+	// LateWrites says that a file of a shared store may still be in this host's memory alone after it is closed.
+	LateWrites bool
 	// FreshListings says that the client trusts what it knows of a folder for a second at most.
 	FreshListings bool
 	// Forgetful says that the client looks a folder up again after each change that it makes in it.

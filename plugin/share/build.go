@@ -51,7 +51,9 @@ func (st *store) begin(snapshot bool, m meta) (*build, error) {
 	}
 	if err == nil {
 		how := started
-		if st.Remote != nil {
+		if st.LateWrites {
+			how = durable
+		} else if st.Remote != nil {
 			how = onClose
 		}
 		err = writeRecord(b.dir, layout.MetaFile, b.meta, how)

@@ -2,7 +2,6 @@ package share
 
 import (
 	"context"
-	"errors"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -160,12 +159,7 @@ func (st *store) noteFailure(id volume.ID, reason error) error {
 		return err
 	}
 	defer e.close()
-	f, err := e.dir.OpenFile(failureFile, unix.O_WRONLY|unix.O_CREAT|unix.O_TRUNC, 0o600)
-	if err != nil {
-		return err
-	}
-	_, err = f.WriteString(reason.Error())
-	return errors.Join(err, f.Close())
+	return e.dir.WriteFile(failureFile, unix.O_TRUNC, []byte(reason.Error()), nil)
 }
 
 func (e *entry) notReady() error {

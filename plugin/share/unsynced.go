@@ -5,8 +5,6 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/pannier-csi/pannier/plugin/layout"
 	"github.com/pannier-csi/pannier/plugin/tree"
 	"github.com/pannier-csi/pannier/plugin/volume"
@@ -21,6 +19,9 @@ const (
 )
 
 func (st *store) markUnsynced(work tree.Dir, id volume.ID) error {
+	if st.LateWrites {
+		return work.SyncFileSystem() // other nodes may use the copy at once, and cannot wait for this one's memory
+	}
 	if st.Shared {
 		return nil
 	}
@@ -52,12 +53,7 @@ func (st *store) syncCopies() error {
 			return nil
 		}
 		if !synced { // the names were listed first, so one sync covers them all
-			f, err := work.OpenFile(".", unix.O_RDONLY|unix.O_DIRECTORY, 0)
-			if err != nil {
-				return err
-			}
-			defer f.Close()
-			if err := unix.Syncfs(int(f.Fd())); err != nil {
+			if err := work.SyncFileSystem(); err != nil {
 				return err
 			}
 			synced = true

@@ -93,3 +93,13 @@ func (d Dir) WriteFile(name string, flags int, data []byte, flush func(fd int) e
 func (d Dir) Mknod(name string) error {
 	return d.fail("create", name, unix.Mknodat(d.fd, name, unix.S_IFREG|0o600, 0))
 }
+
+// SyncFileSystem writes out all that this host has in memory for the file system that d is on.
+func (d Dir) SyncFileSystem() error {
+	fd, err := d.open(".", unix.O_RDONLY|unix.O_DIRECTORY, 0)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(fd)
+	return d.fail("sync", "", unix.Syncfs(fd))
+}

@@ -23,7 +23,7 @@ import (
 //
 //	fs/<name>      the file system of that name, or a link to it
 //	limits/<id>    a project's limit in KiB
-//	state/<word>   how things stand: nomodule, down, unenforced, unaccounted, or before2.15
+//	state/<word>   how things stand: nomodule, down, unenforced, unaccounted, striped (folders), or before2.15
 //	calls          a line for each mount and each run of lctl
 func init() {
 	standIns["mount.lustre"] = func(dir string, args []string) int { return int(fakeLustre(dir).mount(args[2], args[4])) }
@@ -154,7 +154,7 @@ func (f fakeLustre) limit(project string) uint64 {
 	return kibibytes
 }
 
-// usage counts the project's folders, and all that is in them.
+// usage counts the project's files and folders, and all that is in those.
 func (f fakeLustre) usage(project string) (files, bytes uint64) {
 	all := func(entry fs.DirEntry) bool {
 		if info, err := entry.Info(); err == nil && info.Mode().IsRegular() {
@@ -165,6 +165,14 @@ func (f fakeLustre) usage(project string) (files, bytes uint64) {
 	for _, dir := range find(f.path("fs"), fs.DirEntry.IsDir) {
 		if projectOf(dir) == project {
 			files += uint64(len(find(dir, all)))
+			if f.is("striped") {
+				files += 2
+			}
+		}
+	}
+	for _, file := range find(f.path("fs"), func(entry fs.DirEntry) bool { return entry.Type().IsRegular() }) {
+		if projectOf(file) == project {
+			files++
 		}
 	}
 	return files, bytes
@@ -181,11 +189,16 @@ func (f fakeLustre) answer(request, thread string) unix.Errno {
 		project, _ := strconv.ParseUint(projectOf(fakeFile), 10, 32)
 		order.PutUint32(data[12:], uint32(project))
 	case "0x401c5820": // FS_IOC_FSSETXATTR
-		if order.Uint32(data)&0x200 == 0 || order.Uint32(data[12:]) == 1<<32-1 {
+		info, err := os.Stat(fakeFile)
+		orPanic(err)
+		if inherits := order.Uint32(data)&0x200 != 0; inherits != info.IsDir() || order.Uint32(data[12:]) == 1<<32-1 {
 			return unix.EINVAL
 		}
 		orPanic(unix.Setxattr(fakeFile, projectAttribute, fmt.Append(nil, order.Uint32(data[12:])), 0))
-	case "0x8080667f": // OBD_IOC_GETDTNAME
+	case "0x8080667f", "0xc0086683": // OBD_IOC_GETDTNAME, and OBD_IOC_GETNAME_OLD
+		if request == "0x8080667f" && f.is("before2.15") {
+			return unix.ENOTTY
+		}
 		copy(data, "testfs-clilov-"+fakeInstance)
 	case "0xc0b066a2": // OBD_IOC_QUOTACTL
 		return f.quota(data)
@@ -204,7 +217,9 @@ func (f fakeLustre) quota(data []byte) unix.Errno {
 	case command == 0x800011 && strings.TrimRight(string(data[176:]), "\x00") == "fast":
 	case command == 0x800011:
 		return unix.ENOENT
-	case f.is("unaccounted"), command == 0x800015 && f.is("before2.15"), order.Uint32(data[4:]) != 2:
+	case command == 0x800015 && f.is("before2.15"):
+		return unix.EFAULT
+	case f.is("unaccounted"), order.Uint32(data[4:]) != 2:
 		return unix.EOPNOTSUPP
 	case command == 0x800007:
 		files, bytes := f.usage(project)

@@ -111,3 +111,17 @@ func (lustreStandIn) ACopyHasNoneOfItsSourcesPrivateAttributes(r *rig) {
 		require.ErrorIs(r, err, unix.ENODATA, name)
 	}
 }
+
+func (lustreStandIn) AnOlderClientIsTunedToo(r *rig) {
+	r.lustreIs("before2.15")
+	n := r.start()
+	n.mount(n.create(volume{name: "db", params: settings{"exaParams": "osc.*.checksums=0"}}))
+	require.Equal(r, []string{"set_param osc.testfs-*" + fakeInstance + ".checksums=0"}, r.lustreCalls("lctl"))
+}
+
+func (lustreStandIn) AProjectIsClaimedWhereFoldersAreStriped(r *rig) {
+	r.lustreIs("striped")
+	n := r.start()
+	m := n.mount(n.create(volume{name: "db", least: mebibyte, params: settings{"projectId": "7"}}))
+	require.Equal(r, "7", projectOf(m.target))
+}

@@ -1,10 +1,12 @@
 package conformance
 
 import (
+	"crypto/rand"
 	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -53,4 +55,19 @@ func (hostFolder) ASnapshotWhoseRemovalWasCutShortIsMadeAnew(r *rig) {
 	second := n.snapshot(v, "monday")
 	require.NotEqual(r, first, second)
 	n.holds(n.create(volume{name: "restored", snapshot: second}), "rows")
+}
+
+// The disk's image is what a host that dies would leave, since it gets nothing that is still in the host's memory.
+func (program) WhatASharedFolderAcknowledgesHasLeftTheHostsMemory(r *rig) {
+	disk := r.newDisk("rw", "mkfs.ext4", "-q")
+	r.keys = settings{"path": disk, "shared": "true"}
+	onDisk := func(text string) int { return strings.Count(r.read(disk+".img"), text) }
+	n := r.start()
+	v := n.create(volume{name: "db"})
+	require.Positive(r, onDisk(v.id))
+
+	rows := rand.Text()
+	n.mount(v).write("rows", rows)
+	n.create(volume{name: "clone", cloneOf: v.id})
+	require.GreaterOrEqual(r, onDisk(rows), 2)
 }

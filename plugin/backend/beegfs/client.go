@@ -7,8 +7,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"net"
-	"net/netip"
 	"os"
 	"path/filepath"
 	"slices"
@@ -151,13 +149,13 @@ func (c client) conf(ctx context.Context, keep func(text string) (string, error)
 	return settings, err
 }
 
-// resolve returns an address, since the module looks up no name. 7.4 takes only IPv4.
+// resolve returns an address, since the module looks up no name.
 func resolve(ctx context.Context, name string) (string, error) {
-	addrs, err := net.DefaultResolver.LookupNetIP(ctx, "ip", name)
+	addr, err := mount.Lookup(ctx, name)
 	if err != nil {
 		return "", volume.Unreachable.Errorf("the management server is unreachable: %w; check sysMgmtdHost and this host's DNS", err)
 	}
-	return addrs[max(0, slices.IndexFunc(addrs, func(a netip.Addr) bool { return a.Unmap().Is4() }))].Unmap().String(), nil
+	return addr.String(), nil
 }
 
 // memoryFiles are files that no disk ever holds, and that end with the process at the latest.

@@ -73,6 +73,7 @@ func locate(s share.Settings) (share.Location, error) {
 		return at, volume.Invalid.Errorf("a mount flag (not shown, since flags may hold secrets) means nothing to a local volume; " +
 			"keep mount_flags and mountOptions to ro, suid, dev, noexec, noatime, nodiratime, strictatime and their opposites")
 	}
+	at.LateWrites = at.Shared
 	return at, nil
 }
 

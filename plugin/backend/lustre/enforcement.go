@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	trialFile = "trial"
+	trialName = "trial"
 	// A trial writes up to 8 MiB past a limit of 1 KiB, slowly enough for the limit to reach every server.
 	trialBlock  = 256 << 10
 	trialBlocks = 32
@@ -55,12 +55,15 @@ func (p projects) enforces(home tree.Dir, project uint32) (bool, error) {
 }
 
 func try(home tree.Dir, project uint32) (enforced bool, err error) {
-	claim, err := home.Sub(claimOf(project))
+	dir, err := home.MkdirOpen(trialName, 0o700)
 	if err != nil {
 		return false, err
 	}
-	defer claim.Close()
-	f, err := claim.OpenFile(trialFile, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL, 0o600)
+	defer dir.Close()
+	if err := assignFolder(dir, project); err != nil {
+		return false, err
+	}
+	f, err := dir.OpenFile(trialName, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL, 0o600)
 	if err != nil {
 		return false, err
 	}
@@ -74,7 +77,7 @@ func try(home tree.Dir, project uint32) (enforced bool, err error) {
 	// A removed file would count against the new volume for some seconds, and a truncated one does not.
 	err = cmp.Or(err, f.Truncate(0))
 	_ = f.Close() // it may repeat the refusal
-	return enforced, cmp.Or(err, claim.Unlink(trialFile))
+	return enforced, cmp.Or(err, dir.Unlink(trialName), home.Rmdir(trialName))
 }
 
 // overfill writes as a task does, without CAP_SYS_RESOURCE, which passes any limit. Its thread ends with its goroutine.

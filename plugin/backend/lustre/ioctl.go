@@ -2,6 +2,7 @@ package lustre
 
 import (
 	"encoding/binary"
+	"os"
 
 	"golang.org/x/sys/unix"
 
@@ -14,6 +15,8 @@ const (
 	setAttributes = 0x401c5820
 	getDeviceName = 0x8080667f
 	quotaControl  = 0xc0b066a2
+	// getOldName is getDeviceName before 2.15.
+	getOldName = 0xc0086683
 
 	getQuota     = 0x800007
 	setQuota     = 0x800008
@@ -52,6 +55,10 @@ func control[T attributes | quotaRequest | [128]byte](dir tree.Dir, request uint
 		return err
 	}
 	defer f.Close()
+	return controlFile(f, request, argument)
+}
+
+func controlFile[T attributes | quotaRequest | [128]byte](f *os.File, request uint, argument *T) error {
 	data, err := binary.Append(nil, binary.NativeEndian, argument)
 	if err != nil {
 		return err

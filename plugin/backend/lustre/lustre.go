@@ -57,7 +57,7 @@ func location(s share.Settings) (share.Location, error) {
 	}
 	options = options.Without(managementOption)
 	return share.Location{
-		Address: from.String(), Folder: managed.folder, Shared: true,
+		Address: from.String(), Folder: managed.folder, Shared: true, LateWrites: true,
 		// Without user_xattr a copy would not see the attributes that it has to keep.
 		Remote: client{servers: managed.servers, name: managed.name, options: append(options.Without("user_xattr", "nouser_xattr"), "user_xattr")},
 		ForTask: func(volumeID string) mount.Remote {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"net/netip"
 	"os"
 	"slices"
@@ -69,13 +68,12 @@ func (s servers) resolve(ctx context.Context) (numeric servers, err error) {
 		var known []nid
 		for _, n := range server {
 			if _, notIP := netip.ParseAddr(n.address); notIP != nil && !isNumber(n.address) {
-				found, lookErr := net.DefaultResolver.LookupNetIP(ctx, "ip", n.address)
+				found, lookErr := mount.Lookup(ctx, n.address)
 				if lookErr != nil {
 					err = volume.Unreachable.Errorf("the server's name %s has no address (%v); correct exaFS, or this host's DNS", n.address, lookErr)
 					continue
 				}
-				// LNet has taken IPv6 only since 2.16.
-				n.address = found[max(0, slices.IndexFunc(found, func(a netip.Addr) bool { return a.Unmap().Is4() }))].Unmap().String()
+				n.address = found.String()
 			}
 			known = append(known, n)
 		}

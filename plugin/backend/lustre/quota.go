@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"math/rand/v2"
+	"os"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -26,7 +27,7 @@ const (
 )
 
 // projects hands out the project numbers of a range. Lustre has no allocator, and other stores and controllers share
-// the numbers. So a claim is an empty folder in the project, beside the volume's record: whoever makes one and then
+// the numbers. So a claim is an empty file in the project, beside the volume's record: whoever makes one and then
 // finds it to be the project's only file has won, since of two claimants at least one sees the other's.
 type projects struct {
 	fileSystem  string
@@ -103,7 +104,7 @@ func (p projects) claim(home tree.Dir, project uint32) (bool, error) {
 			if q, err = announce(home, project); err == nil && q.Files == 1 && !q.limited() {
 				return true, nil
 			}
-			if removal := home.Rmdir(claimOf(project)); err != nil || removal != nil {
+			if removal := home.Unlink(claimOf(project)); err != nil || removal != nil {
 				return false, cmp.Or(err, removal)
 			}
 		}
@@ -112,23 +113,22 @@ func (p projects) claim(home tree.Dir, project uint32) (bool, error) {
 	return false, nil
 }
 
-// announce makes the claim, and returns the project's account with the claim in it.
+// announce makes the claim, and returns the project's account with the claim in it. A folder would not do: one that
+// is striped over several metadata servers counts once for each.
 func announce(home tree.Dir, project uint32) (quotaRequest, error) {
-	claim, err := home.MkdirOpen(claimOf(project), 0o700)
+	if err := home.Mknod(claimOf(project)); err != nil {
+		return quotaRequest{}, err
+	}
+	claim, err := home.OpenFile(claimOf(project), unix.O_RDONLY, 0)
 	if err != nil {
 		return quotaRequest{}, err
 	}
 	defer claim.Close()
-	if err := assign(claim, project); err != nil {
+	if err := assign(claim, project, 0); err != nil {
 		return quotaRequest{}, err
 	}
 	// A server on ZFS counts a file only once it is on disk.
-	f, err := claim.OpenFile(".", unix.O_RDONLY|unix.O_DIRECTORY, 0)
-	if err != nil {
-		return quotaRequest{}, err
-	}
-	defer f.Close()
-	if err := f.Sync(); err != nil {
+	if err := claim.Sync(); err != nil {
 		return quotaRequest{}, err
 	}
 	return quotaOf(home, project)
@@ -144,15 +144,26 @@ func (q quotaRequest) limited() bool {
 	return q.HardKiB|q.SoftKiB != 0 && q.KiBTime&usesDefault == 0 || q.HardFiles|q.SoftFiles != 0 && q.FilesTime&usesDefault == 0
 }
 
-func (projects) Assign(dir tree.Dir, project uint32) error { return explainQuota(assign(dir, project)) }
+func (projects) Assign(dir tree.Dir, project uint32) error {
+	return explainQuota(assignFolder(dir, project))
+}
 
-func assign(dir tree.Dir, project uint32) error {
-	var attrs attributes
-	if err := control(dir, getAttributes, &attrs); err != nil {
+func assignFolder(dir tree.Dir, project uint32) error {
+	f, err := dir.OpenFile(".", unix.O_RDONLY|unix.O_DIRECTORY, 0)
+	if err != nil {
 		return err
 	}
-	attrs.Project, attrs.Flags = project, attrs.Flags|inheritProject
-	return control(dir, setAttributes, &attrs)
+	defer f.Close()
+	return assign(f, project, inheritProject)
+}
+
+func assign(f *os.File, project, flags uint32) error {
+	var attrs attributes
+	if err := controlFile(f, getAttributes, &attrs); err != nil {
+		return err
+	}
+	attrs.Project, attrs.Flags = project, attrs.Flags|flags
+	return controlFile(f, setAttributes, &attrs)
 }
 
 // Limit sets the hard limit alone, because df would show a soft one in its place.
@@ -169,25 +180,18 @@ func setLimit(dir tree.Dir, project uint32, kibibytes uint64) error {
 
 // release gives up the claim last. Once that is gone the number may be another volume's, and is left alone.
 func release(home tree.Dir, project uint32) error {
-	claim, err := home.Sub(claimOf(project))
-	if errors.Is(err, fs.ErrNotExist) {
+	if _, err := home.Stat(claimOf(project)); errors.Is(err, fs.ErrNotExist) {
 		return nil
-	}
-	if err != nil {
+	} else if err != nil {
 		return err
 	}
-	defer claim.Close()
-	err = control(home, quotaControl, &quotaRequest{Command: deleteQuota, Type: projectType, ID: project})
-	if errors.Is(err, unix.EOPNOTSUPP) { // before Lustre 2.15
-		err = setLimit(home, project, 0)
+	// Before 2.15 there is no such command, and clients and servers each refuse it with another error.
+	if control(home, quotaControl, &quotaRequest{Command: deleteQuota, Type: projectType, ID: project}) != nil {
+		if err := setLimit(home, project, 0); err != nil {
+			return err
+		}
 	}
-	if err = cmp.Or(err, claim.Unlink(trialFile)); err != nil {
-		return err
-	}
-	if err = home.Rmdir(claimOf(project)); errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	return err
+	return home.Unlink(claimOf(project))
 }
 
 // Usage leaves the claim out of the count of files.

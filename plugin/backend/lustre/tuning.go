@@ -103,7 +103,7 @@ func instanceOf(point string) (string, error) {
 	}
 	defer root.Close()
 	var name [128]byte
-	if err := control(root, getDeviceName, &name); err != nil {
+	if err := control(root, getDeviceName, &name); err != nil && control(root, getOldName, &name) != nil {
 		return "", fmt.Errorf("cannot ask the Lustre client for its name: %w", err)
 	}
 	text, _, _ := bytes.Cut(name[:], []byte{0})

@@ -47,29 +47,53 @@ func (e export) versions() []string {
 	return []string{"4.2", "4.1", "4.0", "3"}
 }
 
-// Mount tries each version until one works, and otherwise gives the most telling of the failures.
 func (e export) Mount(ctx context.Context, target string) error {
-	var telling error
-	for _, version := range e.versions() {
-		err := e.mountVersion(ctx, target, version)
-		if err == nil {
+	const nfs, usualPort = 100003, 2049
+	err := negotiate(e.versions(), func(version string) error { return e.mountVersion(ctx, target, version) }, func() bool {
+		return !slices.Contains([]uint32{0, usualPort}, registeredPort(ctx, e.server, nfs, 3))
+	})
+	if err != nil {
+		return fmt.Errorf("cannot mount %s: %w", e.source(), e.explain(err))
+	}
+	return nil
+}
+
+// negotiate tries each version until one works, and otherwise gives the most telling of the failures. Only a server's
+// answer leads to an older version, or one that comes up halfway would be mounted with it for good. A closed port is
+// an answer if the server says that it has version 3 elsewhere.
+func negotiate(versions []string, try func(version string) error, elsewhere func() bool) (telling error) {
+	for i, version := range versions {
+		err := try(version)
+		switch {
+		case err == nil:
 			return nil
+		case errors.Is(err, unix.ECONNREFUSED) && slices.Contains(versions[i+1:], "3") && elsewhere():
+			return try("3")
+		case volume.KindOf(err) == volume.Unreachable:
+			if version == "3" && telling != nil {
+				return telling
+			}
+			return err
 		}
 		wrongVersion := errors.Is(err, unix.EPROTONOSUPPORT) || errors.Is(err, unix.EINVAL)
-		if telling == nil || !wrongVersion && volume.KindOf(err) != volume.Unreachable && (errors.Is(telling, unix.EPROTONOSUPPORT) || version == "3") {
+		if telling == nil || !wrongVersion && (errors.Is(telling, unix.EPROTONOSUPPORT) || version == "3" && !errors.Is(err, errNoStatd)) {
 			telling = err
 		}
-		if ctx.Err() != nil {
-			break
-		}
 	}
-	return fmt.Errorf("cannot mount %s: %w", e.source(), e.explain(telling))
+	return telling
 }
+
+var errNoStatd = volume.Unsupported.Errorf("NFS 3 needs rpc.statd for file locks, and it is not running on this host; " +
+	"start it (`systemctl enable --now rpc-statd`, from nfs-common), or use vers=4.2 or nolock")
 
 func (e export) mountVersion(ctx context.Context, target, version string) error {
 	addr, err := e.reach(ctx, version)
 	if err != nil {
 		return err
+	}
+	// The kernel would mount this and then fail every lock, which is worse than not mounting.
+	if lock, _ := e.options.Get("local_lock"); version == "3" && !e.options.Has("nolock") && lock != "all" && !statdRuns(ctx) {
+		return errNoStatd
 	}
 	options := append(e.options.Without("vers", "minorversion", "proto"), "vers="+version, "addr="+addr.String())
 	proto, _ := e.options.Get("proto")
@@ -84,16 +108,7 @@ func (e export) mountVersion(ctx context.Context, target, version string) error 
 		}
 		options = append(options, "clientaddr="+local.String()) // where a 4.0 server calls back
 	}
-	if err := mount.FileSystem("nfs", e.source(), target, options); err != nil {
-		return err
-	}
-	// The kernel would mount this and then fail every lock, which is worse than not mounting.
-	if lock, _ := options.Get("local_lock"); version == "3" && !options.Has("nolock") && lock != "all" && !statdRuns(ctx) {
-		_ = unix.Unmount(target, unix.MNT_DETACH)
-		return volume.Unsupported.Errorf("NFS 3 needs rpc.statd for file locks, and it is not running on this host; " +
-			"start it (`systemctl enable --now rpc-statd`, from nfs-common), or use vers=4.2 or nolock")
-	}
-	return nil
+	return mount.FileSystem("nfs", e.source(), target, options)
 }
 
 // reach finds an address at which the server answers. With NFS 3 the port of NFS itself may be known only to rpcbind.
