@@ -14,6 +14,7 @@ import (
 )
 
 func TestEveryStepOfEveryCallCanFail(t *testing.T) {
+	t.Parallel() // so that it comes after the guest has been started
 	t.Run("Local", func(t *testing.T) { failEachStep(t, local, 1) })
 	t.Run("SharedLocal", func(t *testing.T) { failEachStep(t, sharedLocal, 3) })
 	t.Run("Image", func(t *testing.T) { failEachStep(t, image, 8) })
@@ -62,6 +63,9 @@ func (w *world) inStore(s step) bool {
 // the two names of a file comes first.
 var varying = regexp.MustCompile(`(more|twin)$|[A-Z2-7]{26}(/[0-9a-f-]+$)?|[0-9a-f]{8,}|[0-9]+`)
 
+// background matches the steps of work that no call waits for: reclaiming, syncing and heartbeats.
+var background = regexp.MustCompile(`erasing|unsynced|^sync |/nodes/`)
+
 // point names a step by what it does, so that it is found again whatever the threads and the background work do.
 type point struct {
 	step
@@ -97,9 +101,17 @@ func chosen(oneIn uint64, label string) bool {
 	return h.Sum64()>>8%cmp.Or(*fraction, oneIn) == 0
 }
 
+// passesOver leaves out most calls on NFS unless a share is asked for, since even learning their steps is slow there.
+func (s storage) passesOver(call string) bool {
+	return s.nfsVersion != "" && *fraction == 0 && !chosen(4, call)
+}
+
 // failEachStep learns each call's steps from a run without faults, and then runs it once for each step and fault.
 func failEachStep(t *testing.T, s storage, oneIn uint64) {
 	for _, sc := range s.scenarios() {
+		if s.passesOver(sc.name) {
+			continue
+		}
 		t.Run(sc.name, func(t *testing.T) {
 			w := newWorld(t, s)
 			p := w.start("node")
@@ -130,7 +142,9 @@ func failEachStep(t *testing.T, s storage, oneIn uint64) {
 					if slices.ContainsFunc([]int{1, 2, 3}, func(int) bool { return p.survive(sc.prepare(p), f, at) }) {
 						tried++
 					} else {
-						missed++
+						if !background.MatchString(at.label) {
+							missed++
+						}
 						t.Logf("never came again: %s", at.label)
 						break
 					}

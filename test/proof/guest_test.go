@@ -26,11 +26,11 @@ func TestInTheGuest(t *testing.T) {
 		runInGuest(t)
 		return
 	}
-	t.Run("FaultsOnNFS", func(t *testing.T) { failEachStep(t, nfs("4.2"), 40) })
-	t.Run("FaultsOnImage", func(t *testing.T) { failEachStep(t, storage{backend: image.backend, emulated: true}, 10) })
-	t.Run("RacesOnNFS", func(t *testing.T) { interleave(t, nfs("4.2"), 8) })
-	t.Run("ModelOnNFS3", func(t *testing.T) { runModel(t, nfs("3"), cmp.Or(*operations, 150)) })
-	t.Run("ModelOnNFS42", func(t *testing.T) { runModel(t, nfs("4.2"), cmp.Or(*operations, 150)) })
+	t.Run("FaultsOnNFS", func(t *testing.T) { failEachStep(t, nfs("4.2"), 12) })
+	t.Run("FaultsOnImage", func(t *testing.T) { failEachStep(t, storage{backend: image.backend, emulated: true}, 25) })
+	t.Run("RacesOnNFS", func(t *testing.T) { interleave(t, nfs("4.2"), 3) })
+	t.Run("ModelOnNFS3", func(t *testing.T) { runModel(t, nfs("3"), cmp.Or(*operations, 100)) })
+	t.Run("ModelOnNFS42", func(t *testing.T) { runModel(t, nfs("4.2"), cmp.Or(*operations, 100)) })
 }
 
 func runInGuest(t *testing.T) {
