@@ -64,7 +64,7 @@ func (ns *notes) lock(ctx context.Context, link string) (*connection, error) {
 	f, err := os.OpenFile(filepath.Join(ns.dir, lockFile), os.O_RDWR|os.O_CREATE, 0o600)
 	if err != nil {
 		unlock()
-		return nil, fmt.Errorf("cannot write to --data-dir: %w", err)
+		return nil, errDataDir(err)
 	}
 	at, _ := strconv.ParseInt(volume.Digest(link)[:12], 16, 64)
 	set := func(kind int16) error {
@@ -101,7 +101,7 @@ func (c *connection) save() error {
 	}
 	if err != nil {
 		_ = os.Remove(path + ".new")
-		return fmt.Errorf("cannot write to --data-dir: %w", err)
+		return errDataDir(err)
 	}
 	c.notes.remember(c.note)
 	return nil
@@ -161,4 +161,8 @@ func (ns *notes) of(id string) (found []note) {
 		found = append(found, ns.byLink[link])
 	}
 	return found
+}
+
+func errDataDir(err error) error {
+	return fmt.Errorf("cannot write to --data-dir: %w; make room on its disk, for example with `pannier trash purge`", err)
 }

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/pannier-csi/pannier/plugin/host"
 	"github.com/pannier-csi/pannier/plugin/volume"
 )
 
@@ -76,12 +77,12 @@ func (d device) claimed() bool {
 
 // openedBy returns a process that has the device open, or nothing. The user of a raw device lays no claim to it.
 func (d device) openedBy() (pid string) {
-	descriptors, _ := filepath.Glob("/proc/[0-9]*/fd/*")
+	descriptors, _ := filepath.Glob(host.Path("/proc") + "/[0-9]*/fd/*")
 	for _, path := range descriptors {
 		var info unix.Statx_t
 		err := unix.Statx(unix.AT_FDCWD, path, unix.AT_STATX_DONT_SYNC, unix.STATX_TYPE, &info)
 		if err == nil && info.Mode&unix.S_IFMT == unix.S_IFBLK && unix.Mkdev(info.Rdev_major, info.Rdev_minor) == d.number {
-			return strings.Split(path, "/")[2]
+			return filepath.Base(filepath.Dir(filepath.Dir(path)))
 		}
 	}
 	return ""

@@ -43,6 +43,8 @@ type Device struct {
 	Name string
 	// Record is what Record returned for the volume. If it is nil, the request's Attachment stands for it.
 	Record map[string]string
+	// Private says that no other node can have the disk.
+	Private bool
 	// Flags are the mount flags of the volume's store.
 	Flags []string
 }

@@ -15,23 +15,25 @@ import (
 	"github.com/pannier-csi/pannier/plugin/volume"
 )
 
-// While a disk gets its first file system, one block that mkfs leaves alone says so. The mark is on the disk itself,
+// While a disk gets its first file system, one block that neither mkfs writes says so. The mark is on the disk itself,
 // so whichever node comes next can finish the work, and it is gone before the first mount.
-func (p *probe) markAt() int64 { return max(0, p.size-1<<20) }
+const markAt = 15 << 20
 
-func (p *probe) mark() []byte {
-	text := fmt.Appendf(nil, "Pannier found this disk of %d bytes blank, and is formatting it.\n", p.size)
-	return append(text, make([]byte, block-len(text))...)
-}
+var mark = append([]byte(markText), make([]byte, block-len(markText))...)
+
+const markText = "Pannier found this disk blank, and is formatting it.\n"
 
 func (p *probe) marked() (bool, error) {
-	data, err := p.read(p.markAt(), block)
-	return bytes.Equal(data, p.mark()), err
+	if p.size <= markAt {
+		return false, nil // too small for a file system
+	}
+	data, err := p.read(markAt, block)
+	return bytes.Equal(data, mark), err
 }
 
 // setMark writes or wipes the mark. It wipes nothing but a mark.
 func (d device) setMark(on bool) error {
-	p, err := d.probe(os.O_RDWR | unix.O_EXCL | unix.O_DSYNC)
+	p, err := d.probe(os.O_RDWR | unix.O_DSYNC)
 	if err != nil {
 		return err
 	}
@@ -39,14 +41,21 @@ func (d device) setMark(on bool) error {
 	if marked, err := p.marked(); err != nil || marked == on {
 		return err
 	}
+	if d.claimed() { // the mkfs of a plugin that was killed may still be running
+		return errClaimed(d)
+	}
 	data := p.buffer[:block]
 	if clear(data); on {
-		copy(data, p.mark())
+		copy(data, mark)
 	}
-	if _, err = p.file.WriteAt(data, p.markAt()); volume.KindOf(err) == volume.Full {
+	if _, err = p.file.WriteAt(data, markAt); volume.KindOf(err) == volume.Full {
 		return volume.Full.Errorf("the store that holds the disk is full; make room, for example with `pannier trash purge`")
 	}
 	return err
+}
+
+func errClaimed(d device) error {
+	return volume.Unreachable.Errorf("another program has claimed the device %s; see `fuser -v %[1]s` and `lsblk`", d.path)
 }
 
 // contents is what a disk that may be mounted holds.
@@ -129,17 +138,20 @@ func (d device) format(ctx context.Context, c contents, fs *fileSystem, history 
 		return volume.Refused.Errorf("the disk has no file system yet, and a reader makes none; mount it once as single-node-writer")
 	case c.size < fs.least:
 		return volume.Refused.Errorf("the disk has %s and %s needs %s; grow it", humanize.IBytes(uint64(c.size)), fs.name, humanize.IBytes(uint64(fs.least)))
-	case d.claimed(): // the mkfs of a plugin that was killed may still be running
-		return volume.Unreachable.Errorf("another program has claimed the device %s; see `fuser -v %[1]s` and `lsblk`", d.path)
+	case d.claimed():
+		return errClaimed(d)
+	}
+	mkfs := host.Tool{Name: "mkfs." + fs.name, Args: slices.Concat(fs.mkfs, []string{d.path})}
+	if history == Untouched {
+		mkfs.Args = slices.Concat(fs.mkfs, fs.onZeros, []string{d.path})
+	}
+	if err := mkfs.Installed(); err != nil {
+		return err
 	}
 	if err := d.setMark(true); err != nil {
 		return err
 	}
-	args := fs.mkfs
-	if history == Untouched {
-		args = slices.Concat(args, fs.onZeros)
-	}
-	if _, err := (host.Tool{Name: "mkfs." + fs.name, Args: append(slices.Clone(args), d.path)}).Run(ctx); err != nil {
+	if _, err := mkfs.Run(ctx); err != nil {
 		return fmt.Errorf("cannot format the disk; the next mount tries again: %w", err)
 	}
 	return nil

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -28,36 +29,47 @@ func (n *Node) withJoined(d device, do func(mounted) error) error {
 	return n.withMounted(d, c, nil, false, do)
 }
 
-// Quiet runs do when all that this node's tasks have written to the volume is on its disk. The writes of a file
-// system wait meanwhile, and it is as clean as after an unmount.
-func (n *Node) Quiet(ctx context.Context, id string, do func() error) error {
+// stillness is what this node's tasks do to a disk during a copy.
+type stillness int
+
+const (
+	idle   stillness = iota
+	frozen           // their writes wait, and the file system is as clean as after an unmount
+	moving           // they have the device itself, and may write to it
+)
+
+// quiet runs do when all that this node's tasks have written to the volume is on its disk.
+func (n *Node) quiet(ctx context.Context, id string, do func(stillness) error) error {
 	notes := n.notes.of(id)
 	if len(notes) == 0 {
-		return do()
+		return do(idle)
 	}
 	c, err := n.notes.lock(ctx, notes[len(notes)-1].Link)
 	if err != nil {
 		return err
 	}
-	defer c.unlock()
+	unlock := sync.OnceFunc(c.unlock)
+	defer unlock()
 	d, err := n.connected(c.Link)
 	switch {
 	case errors.Is(err, volume.NotFound):
-		return do()
-	case err == nil && n.writing(c):
-		return n.withJoined(d, func(m mounted) error { return n.whileFrozen(c, m, do) })
-	case err == nil:
-		err = d.flush()
-	}
-	if err != nil {
+	case err != nil:
 		return err
+	case n.writing(c):
+		return n.withJoined(d, func(m mounted) error { return n.whileFrozen(c, m, func() error { return do(frozen) }) })
+	case slices.ContainsFunc(c.Uses, func(u use) bool { return !u.ReadOnly && n.live(u) }):
+		if err := d.flush(); err != nil {
+			return err
+		}
+		return do(moving)
 	}
-	return do()
+	unlock()
+	return do(idle)
 }
 
 func (n *Node) whileFrozen(c *connection, m mounted, do func() error) error {
-	n.frozen.RLock()
-	defer n.frozen.RUnlock()
+	n.freezing.RLock()
+	defer n.freezing.RUnlock()
 	left := c.Frozen
 	c.Frozen = true
 	if err := c.save(); err != nil {

@@ -1,6 +1,7 @@
 package disk
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -27,7 +28,7 @@ type mounted struct {
 func (n *Node) withMounted(d device, c contents, options mount.Options, write bool, do func(mounted) error) error {
 	point, err := os.MkdirTemp(n.binder.Scratch, "")
 	if err != nil {
-		return fmt.Errorf("cannot write to --data-dir: %w", err)
+		return errDataDir(err)
 	}
 	defer func() {
 		_ = unix.Unmount(point, unix.MNT_DETACH)
@@ -60,8 +61,25 @@ func mountOn(point string, d device, fs *fileSystem, options mount.Options, writ
 	switch {
 	case errors.Is(err, unix.EBUSY):
 		return try()
-	case errors.Is(err, unix.EROFS): // its journal is not empty, and the disk takes no writes
-		return try("ro", "norecovery")
+	case errors.Is(err, unix.EROFS): // passing over the journal would hide what was written last
+		return volume.Refused.Errorf("the file system was not unmounted, and a reader may not replay its journal; " +
+			"once no other node has it, mount it once as single-node-writer")
+	}
+	return err
+}
+
+// checkClean fails if mounting for reading would write to the disk, as replaying a journal does.
+func (n *Node) checkClean(d device, c contents, options mount.Options) error {
+	if !d.writable() || d.claimed() {
+		return nil // the mount itself cannot write, or joins one
+	}
+	shared := n.Loops.Over(d.number) != ""
+	view, err := n.readOnlyView(d)
+	if err == nil {
+		err = n.withMounted(view, c, options, false, func(mounted) error { return nil })
+	}
+	if !shared {
+		_ = n.Loops.DetachOver(d.number) // the release tries again
 	}
 	return err
 }
@@ -71,7 +89,7 @@ func explainMount(d device, fs *fileSystem, err error) error {
 	case 0:
 		return err
 	case unix.EBUSY:
-		return volume.Unreachable.Errorf("another program has claimed the device %s; see `fuser -v %[1]s` and `lsblk`", d.path)
+		return errClaimed(d)
 	case unix.EACCES, unix.EROFS:
 		return volume.Refused.Errorf("the disk (%s) takes no writes, or its file system has stopped after an error; stop its other allocations on this node, or mount it read-only", d.path)
 	case unix.EINVAL:
@@ -106,6 +124,23 @@ func (m mounted) grow() error {
 			return fmt.Errorf("cannot grow the %s: %v; see `dmesg`", m.fs.name, errno)
 		}
 	})
+}
+
+// growUnasked spares what lies behind the file system of a disk that is not known to be ours alone. RAID and DRBD
+// keep their records at the end.
+func (m mounted) growUnasked(d device, history History) error {
+	if end := int64(m.super.blocks * m.super.blockSize); history == Unknown && end < m.size {
+		p, err := d.probe(os.O_RDONLY)
+		if err != nil {
+			return err
+		}
+		defer p.close()
+		tail, err := p.read(max(m.size-sampleSize, end&^(block-1)), sampleSize)
+		if err != nil || !allZero(tail) {
+			return cmp.Or(err, errors.New("the disk has data behind its file system, so that is not grown over it"))
+		}
+	}
+	return m.grow()
 }
 
 // lostAndFound makes initdb and others take a new volume for one that is in use. e2fsck makes it again if need be.

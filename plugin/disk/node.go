@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/pannier-csi/pannier/plugin/config"
+	"github.com/pannier-csi/pannier/plugin/layout"
 	"github.com/pannier-csi/pannier/plugin/loop"
 	"github.com/pannier-csi/pannier/plugin/mount"
 	"github.com/pannier-csi/pannier/plugin/share"
@@ -32,10 +33,10 @@ type Node struct {
 	targets     volume.Locks
 	// staged holds each stage's secrets by its volume and path, since Kubernetes sends them with the stage alone.
 	staged sync.Map
-	// frozen is held for reading while a file system is frozen.
-	frozen sync.RWMutex
-	life   context.Context
-	close  context.CancelFunc
+	// freezing is held for reading while a file system is frozen.
+	freezing sync.RWMutex
+	life     context.Context
+	close    context.CancelFunc
 }
 
 var (
@@ -65,7 +66,7 @@ func (n *Node) Start() {
 		for {
 			n.sweep()
 			select {
-			case <-time.After(min(n.opts.Config.Current().Duration(config.TakeoverAfter)/4, 15*time.Second)):
+			case <-time.After(3 * layout.BeatEvery(n.opts.Config.Current().Duration(config.TakeoverAfter))):
 			case <-n.life.Done():
 				return
 			}
@@ -76,7 +77,7 @@ func (n *Node) Start() {
 // Close ends the background work, and waits until no file system is frozen. It unmounts nothing.
 func (n *Node) Close() {
 	n.close()
-	n.frozen.Lock()
+	n.freezing.Lock()
 }
 
 var errNoAnswer = volume.TimedOut.Errorf("the disk did not answer in time; check that its server is up, and whether a copy of it is running")
@@ -121,6 +122,14 @@ func (n *Node) Mounts() (all []volume.Mount) {
 		for _, u := range note.Uses {
 			all = append(all, u.Mount)
 		}
+	}
+	return all
+}
+
+// Links lists those whose devices this node may have connected.
+func (n *Node) Links() (all []string) {
+	for _, note := range n.notes.all() {
+		all = append(all, note.Link)
 	}
 	return all
 }

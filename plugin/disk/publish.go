@@ -132,12 +132,18 @@ func (p *publication) mount(ctx context.Context, c *connection, readOnly bool) e
 		return err
 	}
 	if p.req.Block {
+		// What the task writes must not pass for a format that was cut short.
+		if !readOnly && d.writable() {
+			if err := d.setMark(false); err != nil {
+				return err
+			}
+		}
 		return p.onTarget(ctx, func() error { return bindDevice(d, p.path) })
 	}
 	if connected.Record == nil {
 		connected.Record = p.req.Attachment
 	}
-	return p.mountFileSystem(ctx, d, connected.Record, flags, options, readOnly)
+	return p.mountFileSystem(ctx, d, connected, flags, options, readOnly)
 }
 
 // published reports whether the target has the device already.
@@ -155,8 +161,8 @@ func (p *publication) published(d device, readOnly bool) (bool, error) {
 	return true, nil
 }
 
-func (p *publication) mountFileSystem(ctx context.Context, d device, record map[string]string, flags mount.Flags, options mount.Options, readOnly bool) error {
-	values, history, err := readRecord(record)
+func (p *publication) mountFileSystem(ctx context.Context, d device, connected Device, flags mount.Flags, options mount.Options, readOnly bool) error {
+	values, history, err := readRecord(connected.Record)
 	if err != nil {
 		return err
 	}
@@ -166,12 +172,17 @@ func (p *publication) mountFileSystem(ctx context.Context, d device, record map[
 	if err != nil {
 		return err
 	}
+	if p.req.Access == volume.MultiNodeReader && !connected.Private {
+		if err := p.checkClean(d, contents, options); err != nil {
+			return err
+		}
+	}
 	return p.withMounted(d, contents, options, !readOnly, func(m mounted) error {
 		if err := p.checkNamespace(m, readOnly); err != nil {
 			return err
 		}
 		if !readOnly {
-			if err := m.grow(); err != nil {
+			if err := m.growUnasked(d, history); err != nil {
 				p.opts.Log.Warn("the file system is smaller than its disk", "volume", p.req.ID, "error", err)
 			}
 			if err := errors.Join(m.welcome(p.req.Values.Over(values)), share.SetOwner(m.root, p.req.Values, -1)); err != nil {

@@ -81,10 +81,10 @@ func (n *Node) release(c *connection) error {
 }
 
 func (n *Node) checkUnused(c *connection, d device) error {
+	if err := n.Loops.DetachOver(d.number); err != nil {
+		return err
+	}
 	if c.Raw {
-		if err := n.Loops.DetachOver(d.number); err != nil {
-			return err
-		}
 		if pid := d.openedBy(); pid != "" {
 			return volume.Unreachable.Errorf("the device %s is still open in process %s, so it stays connected; end that process", d.path, pid)
 		}

@@ -89,6 +89,7 @@ func (diskStore) ARawDeviceIsLeftAsItIsAndReadOnlyIsReadOnly(r *rig) {
 	writer.expand(8 * mebibyte)
 	require.NoError(r, patch(writer.target, 7*mebibyte, "more"))
 	require.Equal(r, "more", r.peek(reader.target, 7*mebibyte, 4))
+	writer.unmount()
 	clone := n.mount(n.create(volume{name: "clone", cloneOf: v.id, raw: true}))
 	require.Equal(r, "rows", r.peek(clone.target, 4096, 4))
 	require.Zero(r, runs())
@@ -211,22 +212,32 @@ func (imageStore) AFileSystemThatAKilledCopyLeftFrozenIsThawed(r *rig) {
 	require.Equal(r, []string{m.v.id}, n.volumes())
 }
 
-func (imageStore) ACopyOfARawDiskThatKeepsChangingFails(r *rig) {
+func (diskStore) WithNoReflinksACopyOfADiskThatMayChangeIsRefusedAtOnce(r *rig) {
+	r.keys["path"] = r.newDisk("rw", "mkfs.ext4", "-q")
 	n := r.start()
-	m := n.mount(n.create(volume{name: "db", raw: true, least: 64 * mebibyte}))
-	require.NoError(r, patch(m.target, 0, strings.Repeat("x", 48*mebibyte)))
-	var stopped atomic.Bool
-	writing := background(func() (err error) {
-		for err == nil && !stopped.Load() {
-			err = patch(m.target, 0, "y")
-		}
-		return err
-	})
+	m := n.mount(n.create(volume{name: "db", raw: true}))
+	require.NoError(r, patch(m.target, 0, "rows"))
 	_, err := n.trySnapshot(m.v, "monday")
-	stopped.Store(true)
-	require.NoError(r, writing())
-	r.refused(err, codes.FailedPrecondition, "consistent")
-	n.snapshot(m.v, "monday")
+	r.refused(err, codes.FailedPrecondition, "consistent", "XFS")
+	m.unmount()
+	restored := n.mount(n.create(volume{name: "restored", raw: true, snapshot: n.snapshot(m.v, "monday")}))
+	require.Equal(r, "rows", r.peek(restored.target, 0, 4))
+}
+
+func (imageStore) WithNoReflinksALargeDiskIsNotFrozenForACopy(r *rig) {
+	store := r.newDir(r.dir)
+	r.write(store+".img", "")
+	require.NoError(r, os.Truncate(store+".img", 4<<30))
+	r.command("", "mkfs.ext4", "-q", store+".img")
+	r.command("", "mount", "-o", "loop", store+".img", store)
+	r.base, r.keys["path"] = store, store
+	n := r.start()
+	v := n.fill(volume{name: "db", least: 3 << 30}, "rows")
+	r.command("", "fallocate", "--length", "2100M", r.image(v))
+	m := n.mount(v)
+	_, err := n.trySnapshot(v, "monday")
+	r.refused(err, codes.FailedPrecondition, "2 GiB")
+	require.NoError(r, m.touch())
 }
 
 func (imageStore) CopiesShareBlocksWhereTheStoreCan(r *rig) {

@@ -78,6 +78,9 @@ esac`)
 		v = n.create(v)
 		for range 3 {
 			require.ErrorContains(r, n.mountError(v), "cannot format")
+			grown, err := n.expand(v, v.capacity+8*mebibyte)
+			require.NoError(r, err)
+			v.capacity = grown.GetCapacityBytes()
 			n.restart()
 		}
 		m := n.mount(v)
@@ -127,5 +130,19 @@ func (diskStore) AMissingOrEmptyImageIsNeverMadeAgain(r *rig) {
 	require.Error(r, n.mountError(v))
 	require.NoError(r, os.Rename(r.root+"/aside", image))
 	n.holds(v, "rows")
+	require.Equal(r, 1, runs())
+}
+
+func (diskStore) WhatATaskWritesAfterAFailedFormatIsNotFormatted(r *rig) {
+	runs := r.wrapMkfs("exit 1")
+	n := r.start()
+	v := n.create(volume{name: "db"})
+	require.ErrorContains(r, n.mountError(v), "cannot format")
+	raw := v
+	raw.raw = true
+	m := n.mount(raw)
+	require.NoError(r, patch(m.target, 65600, "_BHRfS_M"))
+	m.unmount()
+	r.refused(n.mountError(v), codes.FailedPrecondition, "neither formatted")
 	require.Equal(r, 1, runs())
 }

@@ -61,6 +61,7 @@ func (exportedDisk) ASecondNodeIsRefusedWhileTheFirstLives(r *rig) {
 	for _, mode := range []accessMode{singleWriter, singleReader, manyReaders} {
 		r.refused(second.mountError(v.as(mode)), codes.FailedPrecondition, "twin", "alive")
 	}
+	r.refused(writer.unexport(), codes.FailedPrecondition, "still logged in")
 	r.refused(controller.tryDelete(v), codes.FailedPrecondition, "in use")
 	writer.unmount()
 	second.holds(v, "rows")
@@ -87,6 +88,32 @@ func (exportedDisk) ReadersShareADiskThatTheTargetProtects(r *rig) {
 	require.Equal(r, "1\n", r.read(r.glob(r.exports()[0], "../../acls/*/lun_0/write_protect")[0]))
 	r.refused(first.mountError(v), codes.FailedPrecondition, "alive")
 	require.Equal(r, before, r.stat(r.image(v)).Mtim)
+}
+
+func (exportedDisk) AReaderIsRefusedADiskWhoseJournalIsNotEmpty(r *rig) {
+	controller, n, _ := r.split()
+	m := n.mount(controller.create(volume{name: "db"}))
+	m.write("rows", "")
+	require.NoError(r, patch(m.path("rows"), 0, "rows"))
+	clone := controller.create(volume{name: "clone", cloneOf: m.v.id})
+	r.refused(n.mountError(clone.as(manyReaders)), codes.FailedPrecondition, "journal", "single-node-writer")
+	n.holds(clone, "rows")
+	n.holds(clone.as(manyReaders), "rows")
+}
+
+func (exportedDisk) AnAttachOutlastsAStoreThatStallsForAWhile(r *rig) {
+	r.top["callTimeout"] = "30s"
+	disk := r.newDisk("rw", "mkfs.xfs", "-q")
+	r.keys["path"] = disk
+	n := r.start()
+	m := n.claim(n.create(volume{name: "db"}))
+	r.command("", "fsfreeze", "--freeze", disk)
+	exporting := background(m.export)
+	time.Sleep(9 * time.Second) // longer than the fifth of callTimeout after which a store counts as stalled
+	r.command("", "fsfreeze", "--unfreeze", disk)
+	_ = exporting() // on a busy machine its time may be up
+	r.eventually(m.export)
+	r.eventually(func() error { return n.createError(volume{name: "other"}) })
 }
 
 func (exportedDisk) ARawDiskTakesSeveralWritingNodes(r *rig) {
@@ -176,7 +203,9 @@ func (cutOffDisk) ExportsComeBackAfterTheStorageHostReboots(r *rig) {
 		for t in iscsi/iqn.*/tpgt_1; do
 			echo 0 >$t/enable; rm $t/acls/*/lun_0/disk; rmdir $t/acls/*/lun_0 $t/acls/*; rm $t/lun/lun_0/disk; rmdir $t/lun/lun_0 $t/np/* $t ${t%/*}
 		done
-		rmdir core/fileio_*/*.* core/fileio_* iscsi; cd /; rmmod iscsi_target_mod target_core_file`, "sh")
+		rmdir core/fileio_*/*.* core/fileio_* iscsi; cd /; rmmod iscsi_target_mod target_core_file
+		# This is what targetcli restores of an export that it has saved.
+		mkdir -p `+kernelTarget+`/$t; echo 1 >`+kernelTarget+`/$t/enable`, "sh")
 	require.NoError(r, os.RemoveAll(controller.path("data")))
 
 	controller.start()

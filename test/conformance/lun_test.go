@@ -121,6 +121,20 @@ func (existingLUN) ALUNWithDataOrOfAnotherIdentityIsLeftAlone(r *rig) {
 	require.Zero(r, runs())
 }
 
+func (existingLUN) AReaderReplaysNoJournalAndNothingGrowsOverARecordAtTheEnd(r *rig) {
+	t := r.newNAS(2, nil)
+	r.command("", "mkfs.ext4", "-q", t.images[0])
+	r.command("", "debugfs", "-w", "-R", "feature needs_recovery", t.images[0])
+	before := r.stat(t.images[0]).Mtim
+	n := r.start("--mode", "node")
+	r.refused(n.mountError(t.democratic(r, 0).as(manyReaders)), codes.FailedPrecondition, "journal")
+	require.Equal(r, before, r.stat(t.images[0]).Mtim)
+
+	r.command("", "mkfs.ext4", "-q", t.images[1], "48M")
+	require.NoError(r, patch(t.images[1], 96*mebibyte-4096, "DRBD"))
+	require.Less(r, n.mount(t.democratic(r, 1)).size(), int64(48*mebibyte))
+}
+
 func (existingLUN) ALUNThatCannotBeReadIsNotTakenForBlank(r *rig) {
 	r.top["callTimeout"] = "30s"
 	t, runs := r.newNAS(1, nil), r.wrapMkfs("")
@@ -162,6 +176,7 @@ func (multipathed) ADiskGoesOnWithOnePortalDead(r *rig) {
 	r.daemon("multipathd", "-d", "-s")
 	r.eventually(func() error { return exec.Command("udevadm", "control", "--ping").Run() })
 	r.eventually(func() error { return exec.Command("multipathd", "show", "daemon").Run() })
+	r.top["takeoverAfter"] = "24s"
 	n := r.start("--mode", "node")
 	v := t.democratic(r, 0)
 	v.context["portals"] = second + ", " + dead + ":3260"
@@ -180,6 +195,13 @@ func (multipathed) ADiskGoesOnWithOnePortalDead(r *rig) {
 		require.NoError(r, patch(m.path(portal), 0, "through the other path"))
 		mend()
 	}
+	require.NoError(r, os.Mkdir(filepath.Join(kernelTarget, "iscsi", t.iqn, "tpgt_1/np", dead+":3260"), 0o755))
+	r.eventually(func() error {
+		if paths := r.glob("/sys/block/dm-*/slaves/*"); len(paths) < 3 {
+			return fmt.Errorf("the portal that has come back is not among %v", paths)
+		}
+		return nil
+	})
 	m.unmount()
 	require.Empty(r, r.glob("/sys/block/dm-*"))
 	require.Empty(r, r.glob("/etc/iscsi/nodes", t.iqn, "*"))

@@ -92,7 +92,7 @@ func (c *connector) Connect(ctx context.Context, link string, req disk.Request) 
 	if err != nil {
 		return device, err
 	}
-	device.Record = disk.Record(values, history)
+	device.Record, device.Private = disk.Record(values, history), true
 	device.Name, err = c.Node.Loops.Attach(image)
 	return device, err
 }

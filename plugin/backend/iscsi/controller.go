@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/pannier-csi/pannier/plugin/config"
@@ -106,7 +107,7 @@ func (c *controller) Attach(ctx context.Context, req volume.AttachRequest) (atta
 		Node: node[1], Holder: holderOf(req.Node), Token: volume.Token(), Access: disk.Sharing(req.Access),
 		Silence: (c.Config.Current().Duration(config.TakeoverAfter) + time.Second - 1).Truncate(time.Second),
 	}
-	result := make(chan map[string]string, 1)
+	var result atomic.Pointer[map[string]string] // an attempt that was given up on may still end well
 	err = disk.Persist(ctx, func() error {
 		return c.withAttachments(ctx, req.ID, func(v *attached) error {
 			if err := v.Allows(req.Access, values); err != nil {
@@ -114,7 +115,7 @@ func (c *controller) Attach(ctx context.Context, req volume.AttachRequest) (atta
 			}
 			attachment, err := v.attach(wanted)
 			if err == nil {
-				result <- attachment
+				result.Store(&attachment)
 			}
 			return err
 		})
@@ -122,7 +123,7 @@ func (c *controller) Attach(ctx context.Context, req volume.AttachRequest) (atta
 	if err != nil {
 		return nil, err
 	}
-	return <-result, nil
+	return *result.Load(), nil
 }
 
 func (v *attached) attach(wanted share.Attachment) (map[string]string, error) {
@@ -184,17 +185,43 @@ func (v *attached) makeRoom(wanted share.Attachment) error {
 	return nil
 }
 
-// Detach cuts a node off.
+// logoutPatience is how long the target may take to notice that a node has logged out.
+const logoutPatience = 3 * time.Second
+
+// Detach ends a node's export, unless the node is still logged in: Nomad also detaches from a client that it has lost,
+// and when one of two registrations of a volume is done with. A dead node's session ends by itself.
 func (c *controller) Detach(ctx context.Context, ref volume.Ref, node string) error {
-	err := c.withAttachments(ctx, ref.ID, func(v *attached) error {
-		for _, a := range v.all {
-			if node == "" || a.Holder == holderOf(node) {
+	began := time.Now()
+	err := disk.Persist(ctx, func() error {
+		return c.withAttachments(ctx, ref.ID, func(v *attached) error {
+			for _, a := range v.all {
+				if node != "" && a.Holder != holderOf(node) {
+					continue
+				}
+				if v.export(a).loggedIn(initiatorName(a.Holder)) {
+					kind := volume.Refused
+					if time.Since(began) < logoutPatience {
+						kind = volume.Unreachable
+					}
+					return kind.Errorf("%s is in use: node %s is still logged in; stop its allocations there, or cut it off with `pannier release --force %[2]s`", v, a.Node)
+				}
 				if err := v.detach(a); err != nil {
 					return err
 				}
 			}
-		}
-		return nil
+			return nil
+		})
 	})
 	return unless(volume.NotFound, err)
+}
+
+// hasWriter reports whether a node may be writing to the volume of that ID.
+func (c *controller) hasWriter(ctx context.Context, id string) (bool, error) {
+	var found atomic.Bool
+	err := c.WithDisk(ctx, id, func(k share.Disk) error {
+		all, err := k.Attachments()
+		found.Store(slices.ContainsFunc(all, func(a share.Attachment) bool { return a.Access != volume.MultiNodeReader }))
+		return err
+	})
+	return found.Load(), unless(volume.NotFound, err) // a snapshot is no volume
 }

@@ -15,6 +15,7 @@ import (
 
 	"github.com/pannier-csi/pannier/plugin/config"
 	"github.com/pannier-csi/pannier/plugin/disk"
+	"github.com/pannier-csi/pannier/plugin/layout"
 	"github.com/pannier-csi/pannier/plugin/share"
 	"github.com/pannier-csi/pannier/plugin/volume"
 )
@@ -24,7 +25,6 @@ import (
 type controller struct {
 	*disk.Files
 	life context.Context
-	stop context.CancelFunc
 
 	mu      sync.Mutex
 	watched map[string]*exports // by the volume's ID
@@ -40,9 +40,9 @@ type served struct {
 	size  int64
 }
 
-func newController(files *disk.Files) *controller {
-	c := &controller{Files: files, watched: map[string]*exports{}}
-	c.life, c.stop = context.WithCancel(context.Background())
+func newController(life context.Context, files *disk.Files) *controller {
+	c := &controller{Files: files, life: life, watched: map[string]*exports{}}
+	files.HasWriter = c.hasWriter
 	return c
 }
 
@@ -214,7 +214,7 @@ func (c *controller) watch() {
 		c.trouble = trouble
 		c.mu.Unlock()
 		select {
-		case <-time.After(min(current.Duration(config.TakeoverAfter)/12, 5*time.Second)):
+		case <-time.After(layout.BeatEvery(current.Duration(config.TakeoverAfter))):
 		case <-c.life.Done():
 			return
 		}

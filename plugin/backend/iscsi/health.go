@@ -31,10 +31,16 @@ func (c *controller) withTrouble(all []volume.Health) []volume.Health {
 // nodeHealth speaks for a node that has no store, by its initiator.
 type nodeHealth struct{ *disk.Files }
 
-func (nodeHealth) Health() []volume.Health {
+func (n nodeHealth) Health() []volume.Health {
 	health := volume.Health{Store: "initiator", Named: true, State: volume.Passing}
 	sessions := allSessions()
 	health.Reason = fmt.Sprintf("%d sessions", len(sessions))
+	for _, link := range n.Node.Links() {
+		if l, lacks := lacksPaths(link); lacks {
+			health.State, health.Cause = volume.Warning, volume.Unreachable
+			health.Reason = fmt.Sprintf("%s has fewer paths than portals; check the server's portals and the network", l)
+		}
+	}
 	for _, s := range sessions {
 		if !s.loggedIn() {
 			health.State, health.Cause = volume.Warning, volume.Unreachable

@@ -72,6 +72,10 @@ func (i *initiator) settings(l lun, req disk.Request) (s settings, flags []strin
 		secrets = config.Hide(given)
 	}
 	s, err = loginSettings(secrets, req.Secrets, initiatorName)
+	// Tasks should outwait a reboot of the storage host. Multipath has its own rule for that.
+	if _, given := s[patienceSetting]; err == nil && !given && initiatorName != "" && len(l.portals) == 1 {
+		s[patienceSetting] = config.NewSecret("900")
+	}
 	return s, append(share.StoreFlags(store), share.StoreFlags(config.Store{Secrets: config.Hide(given)})...), err
 }
 
@@ -101,8 +105,12 @@ func (i *initiator) Connect(ctx context.Context, link string, req disk.Request) 
 		if s, device.Flags, err = i.settings(l, req); err != nil {
 			return err
 		}
-		if err := i.logIn(ctx, l, s); err != nil {
+		partial, err := l.logIn(ctx, s)
+		if err != nil {
 			return err
+		}
+		if partial != nil {
+			i.log.Warn("a disk has fewer paths than portals", "target", l.iqn, "error", partial)
 		}
 		paths, err := l.appear(ctx)
 		if err != nil {
@@ -121,8 +129,8 @@ func (i *initiator) Connect(ctx context.Context, link string, req disk.Request) 
 	return device, err
 }
 
-// logIn makes a session on each portal that has none, and fails only if that leaves none at all.
-func (i *initiator) logIn(ctx context.Context, l lun, s settings) error {
+// logIn makes a session on each portal that has none, and fails only if that leaves none at all. partial says why some have none.
+func (l lun) logIn(ctx context.Context, s settings) (partial, err error) {
 	missing := slices.Clone(l.portals)
 	reach, stopReaching := context.WithCancel(ctx)
 	defer stopReaching()
@@ -146,14 +154,11 @@ func (i *initiator) logIn(ctx context.Context, l lun, s settings) error {
 	if len(l.sessions()) == 0 {
 		telling := slices.IndexFunc(failures, func(err error) bool { return err != nil && volume.KindOf(err) != volume.Unreachable })
 		if telling >= 0 {
-			return failures[telling]
+			return nil, failures[telling]
 		}
-		return cmp.Or(cmp.Or(failures...), volume.Unreachable.Errorf("the session ended as soon as it began; see iscsid's log"))
+		return nil, cmp.Or(cmp.Or(failures...), volume.Unreachable.Errorf("the session ended as soon as it began; see iscsid's log"))
 	}
-	if err := errors.Join(failures...); err != nil {
-		i.log.Warn("a disk has fewer paths than portals", "target", l.iqn, "error", err)
-	}
-	return nil
+	return errors.Join(failures...), nil
 }
 
 // appear returns the LUN's paths, once each has its block device.

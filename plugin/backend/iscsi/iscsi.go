@@ -2,6 +2,7 @@
 package iscsi
 
 import (
+	"context"
 	"errors"
 	"regexp"
 	"strconv"
@@ -82,14 +83,17 @@ func Open(opts share.Options) (volume.Plugin, error) {
 	}
 	plugin := files.Plugin()
 	plugin.NodeID = opts.NodeID + "@" + files.Holder()
-	if opts.NodeOnly { // the stores are folders of another host
-		plugin.Inspector, plugin.Start = nodeHealth{files}, files.Node.Start
-		return plugin, nil
-	}
-	c := newController(files)
+	life, end := context.WithCancel(context.Background())
 	start, stop := plugin.Start, plugin.Close
-	plugin.Controller, plugin.Attacher, plugin.Inspector = c, c, c
-	plugin.Start, plugin.Close = func() { start(); go c.watch() }, func() { c.stop(); stop() }
+	if opts.NodeOnly { // the stores are folders of another host
+		plugin.Inspector, start = nodeHealth{files}, files.Node.Start
+	} else {
+		c := newController(life, files)
+		plugin.Controller, plugin.Attacher, plugin.Inspector = c, c, c
+		both := start
+		start = func() { both(); go c.watch() }
+	}
+	plugin.Start, plugin.Close = func() { start(); go node.keepPaths(life, files.Node) }, func() { end(); stop() }
 	return plugin, nil
 }
 

@@ -60,12 +60,15 @@ func (e export) group(names ...string) string {
 
 func initiatorName(holder string) string { return namePrefix + "node." + holder }
 
-// allExports lists them by their backstores, which are made first and removed last.
+// allExports lists one twice if it has both its backstore and its target. targetcli restores a target alone.
 func allExports() (all []export) {
-	entries, _ := os.ReadDir(backstores)
-	for _, entry := range entries {
-		if generation, token, ok := strings.Cut(entry.Name(), "."); ok && entry.IsDir() {
-			all = append(all, export{generation, token})
+	for dir, prefix := range map[string]string{backstores: "", targets: namePrefix} {
+		entries, _ := os.ReadDir(dir)
+		for _, entry := range entries {
+			name, ours := strings.CutPrefix(entry.Name(), prefix)
+			if generation, token, ok := strings.Cut(name, "."); ok && ours && entry.IsDir() {
+				all = append(all, export{generation, token})
+			}
 		}
 	}
 	return all
@@ -126,21 +129,27 @@ func bit(on bool) string {
 	return "0"
 }
 
-func (e export) serving() bool { return disk.Attribute(e.group("enable")) == "1" }
+func (e export) enabled() bool { return disk.Attribute(e.group("enable")) == "1" }
+
+// serving is false for an export that targetcli has saved and restored, which is enabled and has no disk.
+func (e export) serving() bool {
+	_, err := os.Lstat(e.group("lun", "lun_0", "disk"))
+	return err == nil && e.enabled()
+}
 
 func (e export) loggedIn(initiator string) bool {
 	return strings.Contains(disk.Attribute(e.group("acls", initiator, "info")), "TARG_SESS_STATE_LOGGED_IN")
 }
 
-// open lets no node in until its last step. Each write reaches the disk before it is answered, since a node goes on
+// open starts afresh, and lets no node in until its last step.
+// Each write reaches the disk before it is answered, since a node goes on
 // after this host has rebooted, and could not know what it had lost.
 func (e export) open(t terms) error {
-	var s steps
-	if s.mkdir(e.backstore()); disk.Attribute(e.backstore(), "enable") != "1" {
-		s.set(e.backstore(), "control", fmt.Sprintf("fd_dev_name=/proc/self/fd/%d,fd_dev_size=%d", t.image.Fd(), t.size))
-		s.set(e.backstore(), "wwn/vpd_unit_serial", e.serial())
-		s.set(e.backstore(), "enable", "1")
-	}
+	s := steps{e.close()}
+	s.mkdir(e.backstore())
+	s.set(e.backstore(), "control", fmt.Sprintf("fd_dev_name=/proc/self/fd/%d,fd_dev_size=%d", t.image.Fd(), t.size))
+	s.set(e.backstore(), "wwn/vpd_unit_serial", e.serial())
+	s.set(e.backstore(), "enable", "1")
 	s.set(e.backstore(), "attrib/emulate_tpu", "1") // fstrim gives room back
 	s.mkdir(filepath.Dir(e.group()))
 	s.mkdir(e.group())
@@ -226,7 +235,7 @@ func (e export) listenBesideOthers(port uint16, taken error) error {
 // close returns once the node's session has ended, and its last command with it.
 func (e export) close() error {
 	var s steps
-	if e.serving() {
+	if e.enabled() {
 		s.set(e.group(), "enable", "0")
 	}
 	for _, pattern := range []string{"acls/*/lun_0/disk", "acls/*/lun_0", "acls/*", "lun/lun_0/disk", "lun/lun_0", "np/*", "", ".."} {

@@ -52,7 +52,26 @@ func iscsiadm(ctx context.Context, harmless int, args ...string) error {
 // settings are the lines of a node record.
 type settings map[string]config.Secret
 
-var tunable = regexp.MustCompile(`^node\.(session|conn\[0\])\.[\w.]+$`)
+const patienceSetting = "node.session.timeo.replacement_timeout"
+
+var tunable = regexp.MustCompile(`^node\.(session|conn\[0\])\.[\w.]{1,80}$`)
+
+func isTunable(name string) bool {
+	return tunable.MatchString(name) && !strings.HasSuffix(name, ".address") && !strings.HasSuffix(name, ".port")
+}
+
+// settingsIn reads back from a record what a login to another portal of the same target needs.
+func settingsIn(file string) (settings, error) {
+	text, err := os.ReadFile(file)
+	s := settings{}
+	for line := range strings.Lines(string(text)) {
+		name, value, _ := strings.Cut(strings.TrimSpace(line), " = ")
+		if (isTunable(name) || name == "iface.initiatorname" || name == "node.startup") && value != "" && value != "<empty>" {
+			s[name] = config.NewSecret(value)
+		}
+	}
+	return s, err
+}
 
 // loginSettings returns what a login needs beyond the host's iscsid.conf.
 func loginSettings(secrets config.Secrets, given map[string]string, initiatorName string) (settings, error) {
@@ -62,7 +81,7 @@ func loginSettings(secrets config.Secrets, given map[string]string, initiatorNam
 		if !isSetting || name == "node.startup" {
 			continue
 		}
-		if _, err := parseSetting(value); err != nil || !tunable.MatchString(name) || len(name) > 100 || strings.HasSuffix(name, ".address") || strings.HasSuffix(name, ".port") {
+		if _, err := parseSetting(value); err != nil || !isTunable(name) {
 			return nil, volume.Invalid.Errorf("secrets: a node-db key is not one line of a node.session or node.conn[0] setting, or would lead to another server; remove it")
 		}
 		all[name] = config.NewSecret(value)
