@@ -6,6 +6,8 @@ import (
 	"slices"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/pannier-csi/pannier/plugin/config"
 	"github.com/pannier-csi/pannier/plugin/volume"
 )
@@ -20,16 +22,46 @@ func (n *Node) Unpublish(ctx context.Context, id, target string) error {
 	if err != nil {
 		return err
 	}
+	written := n.writeOut(id, target)
 	err = vacate(ctx, path)
 	if unlock(); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, releasePatience)
 	defer cancel()
+	select {
+	case <-written:
+	case <-ctx.Done():
+	}
 	for _, note := range n.notes.of(id) {
 		_ = n.with(ctx, note.Link, func(c *connection) error { n.tidy(c); return nil }) // an unstage reports what is left
 	}
 	return nil
+}
+
+// writeOut logs the writes that a file system cannot get onto its disk, of which an unmount says nothing. It works on
+// a bind of its own, so that a dead disk does not keep the target busy.
+func (n *Node) writeOut(id, target string) (done <-chan struct{}) {
+	written := make(chan struct{})
+	own := -1
+	if _, u, err := n.useAt(id, target); err == nil && !u.Block && !u.ReadOnly {
+		own, _ = unix.OpenTree(unix.AT_FDCWD, n.opts.Orchestrator.HostPath(target), unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC)
+	}
+	go func() {
+		defer close(written)
+		if own < 0 { // nothing to write, or a kernel before 5.2, whose syncfs reports no errors either
+			return
+		}
+		defer unix.Close(own)
+		root, err := unix.Openat(own, ".", unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+		if err == nil {
+			err = errors.Join(unix.Syncfs(root), unix.Close(root))
+		}
+		if err != nil {
+			n.opts.Log.Error("writes that the task had not synced are lost; check that the disk's store has room and its server is up", "volume", id, "error", err)
+		}
+	}()
+	return written
 }
 
 // Unstage leaves a device that is still published alone. Otherwise it fails until the device is released, since the

@@ -281,3 +281,19 @@ func (imageStore) AFileSystemWithErrorsIsRepairedBeforeItIsMounted(r *rig) {
 	n.unmountAll()
 	require.Regexp(r, `Filesystem state: +clean\n`, r.command("", "dumpe2fs", "-h", r.image(v)))
 }
+
+func (imageStore) WritesThatAFullStoreLosesAreReported(r *rig) {
+	r.keys["path"] = r.newDisk("rw", "mkfs.ext4", "-q")
+	n := r.start()
+	m := n.mount(n.fill(volume{name: "db"}, "rows"))
+	filler, err := os.Create(r.keys["path"] + "/filler")
+	require.NoError(r, err)
+	defer filler.Close()
+	require.ErrorIs(r, unix.Fallocate(int(filler.Fd()), 0, 0, 1<<30), unix.ENOSPC)
+	m.write("late", strings.Repeat("x", 32*mebibyte))
+	m.unmount()
+	n.awaitLog("had not synced are lost")
+
+	require.NoError(r, filler.Truncate(0))
+	require.Equal(r, "rows", n.mount(m.v).read("rows"))
+}
