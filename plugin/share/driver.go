@@ -49,6 +49,7 @@ type Options struct {
 // Driver is the controller and the node of a folder back end.
 type Driver struct {
 	Options
+	Tally       Tally
 	finder      *layout.Finder
 	state       *state
 	journal     *journal

@@ -2,11 +2,8 @@ package share
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"io/fs"
-	"slices"
-	"strings"
 
 	"github.com/pannier-csi/pannier/plugin/layout"
 	"github.com/pannier-csi/pannier/plugin/tree"
@@ -183,38 +180,4 @@ func (e *entry) describe() volume.Volume {
 		v.FromVolume = e.Source
 	}
 	return v
-}
-
-// each visits the entries of a shelf in order, from the one after the given key and generation, until visit says stop.
-func (st *store) each(ctx context.Context, shelf, after string, visit func(*entry) (more bool, err error)) error {
-	keys, err := st.list(shelf)
-	if err != nil {
-		return err
-	}
-	afterKey, afterGeneration, _ := strings.Cut(after, "/")
-	first, _ := slices.BinarySearch(keys, afterKey)
-	for _, key := range keys[first:] {
-		ids, err := st.generations(shelf, key)
-		if err := errors.Join(err, ctx.Err()); err != nil {
-			return err
-		}
-		st.monitor.progress()
-		for _, id := range ids {
-			if key == afterKey && id.Generation <= afterGeneration {
-				continue
-			}
-			e, err := st.entry(id)
-			if errors.Is(err, volume.NotFound) {
-				continue
-			}
-			if err != nil {
-				return err
-			}
-			more, err := visit(e)
-			if e.close(); err != nil || !more {
-				return err
-			}
-		}
-	}
-	return nil
 }

@@ -38,11 +38,11 @@ func (d *Driver) Volumes(ctx context.Context, label string) ([]volume.Detail, er
 	if err != nil {
 		return nil, err
 	}
-	return observe(ctx, d, s, func(st *store) (all []volume.Detail, err error) {
+	return observe(ctx, d, s, func(st *store) ([]volume.Detail, error) {
 		if err := st.identify(); err != nil || st.id == "" {
 			return nil, err
 		}
-		err = st.each(ctx, layout.VolumesDir, "", func(e *entry) (bool, error) {
+		return shelved(ctx, st, layout.VolumesDir, "", everything, func(e *entry) ([]volume.Detail, error) {
 			detail := volume.Detail{ID: e.ID, Name: e.Name, Store: label, Created: e.Created, Capacity: e.Capacity, SizeEnforced: e.enforced()}
 			if namespaces, _ := e.namespaces(); len(namespaces) > 0 {
 				detail.Namespace = namespaces[0]
@@ -51,10 +51,8 @@ func (d *Driver) Volumes(ctx context.Context, label string) ([]volume.Detail, er
 				detail.Holds = append(detail.Holds, described)
 				return nil
 			})
-			all = append(all, detail)
-			return true, err
+			return []volume.Detail{detail}, err
 		})
-		return all, err
 	})
 }
 

@@ -89,18 +89,17 @@ func list[T any](ctx context.Context, d *Driver, snapshots bool, page volume.Pag
 			after = from[2]
 		}
 		// One more than fits tells whether another page follows.
-		found, err := control(ctx, d, sites[storeID], "", func(st *store) (found []listed[T], err error) {
+		found, err := control(ctx, d, sites[storeID], "", func(st *store) ([]listed[T], error) {
 			if err := st.identify(); err != nil {
 				return nil, err
 			}
-			err = st.each(ctx, layout.Shelf(snapshots), after, func(e *entry) (bool, error) {
+			return shelved(ctx, st, layout.Shelf(snapshots), after, room+1, func(e *entry) ([]listed[T], error) {
 				item, matches, err := describe(e)
-				if matches {
-					found = append(found, listed[T]{item, storeID + "/" + e.id.Key + "/" + e.id.Generation})
+				if !matches {
+					return nil, err
 				}
-				return len(found) <= room, err
+				return []listed[T]{{item, storeID + "/" + e.id.Key + "/" + e.id.Generation}}, err
 			})
-			return found, err
 		})
 		if err != nil {
 			return nil, "", err

@@ -29,6 +29,7 @@ type monitor struct {
 	stamp    fileStamp
 	id       string
 	sighting sighting
+	paged    shelfKeys
 	beats    map[string]time.Time // our own, by holder
 	watch    layout.Watch         // other nodes'
 

@@ -148,7 +148,7 @@ func (st *store) erase(ctx context.Context, parent tree.Dir, name string) error 
 			return err
 		}
 	}
-	return tree.Remove(ctx, trash, name)
+	return tree.RemoveCounting(ctx, trash, name, &st.d.Tally.Removed)
 }
 
 // doom renames what is to be erased, and returns the new name, or none if another was quicker.
@@ -206,7 +206,7 @@ func (st *store) releaseQuota(ctx context.Context, parent tree.Dir, name string)
 	if e.Project == 0 {
 		return nil
 	}
-	if err := tree.Remove(ctx, dir, layout.DataDir); err != nil {
+	if err := tree.RemoveCounting(ctx, dir, layout.DataDir, &st.d.Tally.Removed); err != nil {
 		return err
 	}
 	if err := st.Quota.Limit(dir, e.Project, 0); !errors.Is(err, volume.Unsupported) {

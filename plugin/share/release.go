@@ -20,20 +20,22 @@ type Released struct {
 func (d *Driver) Release(ctx context.Context, scope Scope, node string, force bool) ([]Released, error) {
 	return inScope(ctx, d, scope, func(st *store) (all []Released, err error) {
 		for _, shelf := range []string{layout.VolumesDir, layout.SnapshotsDir, layout.RegisteredDir} {
-			err = st.each(ctx, shelf, "", func(e *entry) (bool, error) {
-				return true, e.describeHolds(func(hs holds, h layout.Hold, described volume.Hold) error {
+			var found []Released
+			found, err = shelved(ctx, st, shelf, "", everything, func(e *entry) (own []Released, err error) {
+				err = e.describeHolds(func(hs holds, h layout.Hold, described volume.Hold) error {
 					if h.Node != layout.ShortNode(node) && h.Holder != node {
 						return nil
 					}
 					kept := !described.Silent && !force
-					all = append(all, Released{e.Name, st.label(), kept, described.LastSeen})
+					own = append(own, Released{e.Name, st.label(), kept, described.LastSeen})
 					if kept {
 						return nil
 					}
 					return hs.Unlink(h.String())
 				})
+				return own, err
 			})
-			if err != nil {
+			if all = append(all, found...); err != nil {
 				break
 			}
 		}

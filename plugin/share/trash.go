@@ -68,32 +68,38 @@ type TrashItem struct {
 }
 
 // Trash lists what can be restored, newest first. It may return items together with the errors of other stores.
-func (d *Driver) Trash(ctx context.Context, scope Scope) ([]TrashItem, error) {
+// Given IDs or names, it leaves out the items that cannot have one of them, without reading those.
+func (d *Driver) Trash(ctx context.Context, scope Scope, words ...string) ([]TrashItem, error) {
+	wanted := map[string]bool{}
+	for _, word := range words {
+		id, _ := volume.ParseID(word)
+		wanted[id.Key], wanted[volume.Key(word)] = true, true
+		wanted[word] = true // an item with a damaged record goes by its key
+	}
 	items, err := inScope(ctx, d, scope, func(st *store) ([]TrashItem, error) {
 		names, err := st.list(layout.TrashDir)
-		var items []TrashItem
-		for _, name := range names {
+		if err != nil {
+			return nil, err
+		}
+		return gather(ctx, st, names, everything, func(st *store, name string) ([]TrashItem, error) {
 			t, ok := parseTrashed(name)
-			if !ok || t.expires.Equal(t.deleted) {
-				continue
+			if !ok || t.expires.Equal(t.deleted) || len(words) > 0 && !wanted[t.id.Key] {
+				return nil, nil
 			}
 			t.id.StoreID, t.id.Store = st.id, st.Ref
 			dir, err := st.dir(layout.TrashDir + "/" + name)
 			if missing(err) {
-				continue
+				return nil, nil
+			} else if err != nil {
+				return nil, err
 			}
-			var e *entry
-			if err == nil {
-				e, err = st.read(t.id, dir)
-			}
+			e, err := st.read(t.id, dir)
 			if err != nil {
-				return items, err
+				return nil, err
 			}
 			e.close()
-			st.monitor.progress()
-			items = append(items, TrashItem{e.ID, e.Name, t.id.Noun(), st.label(), t.deleted, t.expires, st.site, t})
-		}
-		return items, err
+			return []TrashItem{{e.ID, e.Name, t.id.Noun(), st.label(), t.deleted, t.expires, st.site, t}}, nil
+		})
 	})
 	slices.SortFunc(items, func(a, b TrashItem) int { return cmp.Or(b.Deleted.Compare(a.Deleted), cmp.Compare(a.ID, b.ID)) })
 	return items, err
@@ -101,7 +107,12 @@ func (d *Driver) Trash(ctx context.Context, scope Scope) ([]TrashItem, error) {
 
 // PickTrash returns the one item that has word as its ID or its name.
 func PickTrash(items []TrashItem, word string) (TrashItem, error) {
-	found := slices.DeleteFunc(slices.Clone(items), func(item TrashItem) bool { return item.ID != word && item.Name != word })
+	var found []TrashItem
+	for i := range items {
+		if items[i].ID == word || items[i].Name == word {
+			found = append(found, items[i])
+		}
+	}
 	switch len(found) {
 	case 0:
 		return TrashItem{}, volume.NotFound.Errorf("nothing in the trash has the ID or name %q; see `pannier trash list`, with the plugin's --backend, --config-path and --data-dir", word)

@@ -23,6 +23,11 @@ const (
 // ErrMountPoint where something is mounted. A missing name is no error, and neither is another Remove at
 // work on the same tree.
 func Remove(ctx context.Context, parent Dir, name string) error {
+	return RemoveCounting(ctx, parent, name, new(atomic.Int64))
+}
+
+// RemoveCounting is Remove, and adds one to removed for each file and folder as it goes.
+func RemoveCounting(ctx context.Context, parent Dir, name string, removed *atomic.Int64) error {
 	if name == "" || name == "." || name == ".." || strings.Contains(name, "/") {
 		return parent.fail("remove", name, unix.EINVAL)
 	}
@@ -33,7 +38,7 @@ func Remove(ctx context.Context, parent Dir, name string) error {
 	// One pass may not be enough: a file server can skip entries of a folder that shrinks while it is
 	// listed, and very deep folders are moved up for the next pass.
 	for idle := 0; idle < idlePasses; {
-		r := remover{mount: mount}
+		r := remover{mount: mount, removed: removed}
 		if done, err := r.pass(ctx, parent, name); done || err != nil {
 			return err
 		}
@@ -48,6 +53,7 @@ type remover struct {
 	mount    uint64
 	root     *folder
 	advanced atomic.Bool
+	removed  *atomic.Int64
 }
 
 func (r *remover) pass(ctx context.Context, parent Dir, name string) (done bool, err error) {
@@ -79,7 +85,7 @@ func (r *remover) visit(_ context.Context, in *folder, name string) (*folder, er
 
 // take unlinks name, or opens it if it is a folder.
 func (r *remover) take(dir int, in *folder, name string) (*folder, error) {
-	refused := r.note(uninterrupted(func() error { return unix.Unlinkat(dir, name, 0) }))
+	refused := r.unlink(dir, name, 0)
 	if refused == nil {
 		return nil, nil
 	}
@@ -115,11 +121,19 @@ func (r *remover) leave(_ context.Context, f *folder) error {
 
 // rmdir leaves a folder that is not empty for the next pass.
 func (r *remover) rmdir(dir int, name string) (removed bool, err error) {
-	err = r.note(uninterrupted(func() error { return unix.Unlinkat(dir, name, unix.AT_REMOVEDIR) }))
+	err = r.unlink(dir, name, unix.AT_REMOVEDIR)
 	if errors.Is(err, fs.ErrExist) {
 		return false, nil
 	}
 	return err == nil, err
+}
+
+func (r *remover) unlink(dir int, name string, flags int) error {
+	err := uninterrupted(func() error { return unix.Unlinkat(dir, name, flags) })
+	if err == nil {
+		r.removed.Add(1)
+	}
+	return r.note(err)
 }
 
 // note records a step that worked, and forgives one that someone else took first.

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -86,4 +87,13 @@ func TestSeveralRemovalsOfOneTreeAllSucceed(t *testing.T) {
 	}
 	require.NoError(t, all.Wait())
 	require.NoDirExists(t, top+"/doomed")
+}
+
+func TestRemoveCountsEachFileAndFolderOnce(t *testing.T) {
+	top := mounted(t, "tmpfs")
+	write(t, mkdir(t, top, "doomed", "a", "b"), "file", "x")
+	write(t, top+"/doomed", "file", "x")
+	var removed atomic.Int64
+	require.NoError(t, RemoveCounting(t.Context(), open(t, top), "doomed", &removed))
+	require.EqualValues(t, 5, removed.Load())
 }
