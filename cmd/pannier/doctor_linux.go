@@ -8,7 +8,6 @@ import (
 
 	"github.com/pannier-csi/pannier/plugin/backend"
 	"github.com/pannier-csi/pannier/plugin/doctor"
-	"github.com/pannier-csi/pannier/plugin/status"
 )
 
 func newDoctor() *cobra.Command {
@@ -35,7 +34,11 @@ func newDoctor() *cobra.Command {
 			if stores.configPath != "" || stores.secretsPath != "" {
 				host.Stores = stores.checkStores
 			}
-			result := doctor.Examine(cmd.Context(), host, status.Collect(cmd.Context(), options), options.Client)
+			cluster := collect(cmd.Context(), options)
+			var result doctor.Result
+			newProgress(false).during(
+				func() string { return "Examining this host, its stores and its mounts" },
+				func() { result = doctor.Examine(cmd.Context(), host, cluster, options.Client) })
 			if err := cmd.Context().Err(); err != nil {
 				return err
 			}

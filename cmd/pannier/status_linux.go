@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -49,6 +50,12 @@ func (f *clusterFlags) options() (options status.Options, err error) {
 	return options, nil
 }
 
+func collect(ctx context.Context, options status.Options) (cluster *status.Cluster) {
+	options.Progress = new(status.Progress)
+	newProgress(false).during(options.Progress.String, func() { cluster = status.Collect(ctx, options) })
+	return cluster
+}
+
 type printer interface{ Print(io.Writer) error }
 
 func (f *clusterFlags) print(out io.Writer, result printer) error {
@@ -68,7 +75,7 @@ func newStatus() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			cluster := status.Collect(cmd.Context(), options)
+			cluster := collect(cmd.Context(), options)
 			if err := errors.Join(cmd.Context().Err(), f.print(cmd.OutOrStdout(), cluster)); err != nil {
 				return err
 			}

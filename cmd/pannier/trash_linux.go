@@ -1,15 +1,18 @@
 package main
 
 import (
+	"bufio"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"strconv"
+	"sync/atomic"
 	"text/tabwriter"
 
 	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
 	"github.com/hashicorp/go-hclog"
 	"github.com/spf13/cobra"
 
@@ -19,23 +22,41 @@ import (
 )
 
 // bin is a back end's trash.
-type bin interface {
+type bin struct {
+	disposer
+	// tally stays at nothing for a back end whose volumes are not files.
+	tally *share.Tally
+}
+
+type disposer interface {
 	Restore(context.Context, share.TrashItem) error
 	Purge(context.Context, share.TrashItem) error
 }
 
-// withTrash gives do what is in the trash, and why that is not all. reclaim also removes what crashes have left.
-func (f *scopeFlags) withTrash(ctx context.Context, reclaim bool, do func(bin, []share.TrashItem, error) error) error {
+func (b bin) removed() string {
+	return english.Plural(int(b.tally.Removed.Load()), "file", "") + " removed"
+}
+
+// withTrash gives do what is in the trash, and why that is not all. It may leave out what none of the words names.
+// reclaim also removes what crashes have left.
+func (f *scopeFlags) withTrash(ctx context.Context, words []string, reclaim bool, do func(bin, []share.TrashItem, error) error) error {
 	if err := f.chooseBackend("", nil); err != nil {
 		return err
 	}
 	if f.backend != kubevirt.Backend.Name {
 		return f.run(func(driver *share.Driver, scope share.Scope) error {
-			items, err := driver.Trash(ctx, scope)
+			b := bin{driver, &driver.Tally}
+			var items []share.TrashItem
+			var err error
+			newProgress(false).during(
+				func() string { return "Reading the trash: " + english.Plural(int(b.tally.Read.Load()), "item", "") },
+				func() { items, err = driver.Trash(ctx, scope, words...) })
 			if err == nil && reclaim {
-				err = driver.Reclaim(ctx, scope)
+				newProgress(true).during(
+					func() string { return "Purging what has expired: " + b.removed() },
+					func() { err = driver.Reclaim(ctx, scope) })
 			}
-			return do(driver, items, err)
+			return do(b, items, err)
 		})
 	}
 	if f.store != "" || len(f.params) > 0 {
@@ -50,7 +71,7 @@ func (f *scopeFlags) withTrash(ctx context.Context, reclaim bool, do func(bin, [
 		return err
 	}
 	items, err := controller.Trash(ctx)
-	return do(controller, items, err)
+	return do(bin{controller, new(share.Tally)}, items, err)
 }
 
 func newTrash() *cobra.Command {
@@ -59,7 +80,7 @@ func newTrash() *cobra.Command {
 	// A store that cannot be read does not keep the command from working on the others.
 	withItems := func(do func(*cobra.Command, bin, []share.TrashItem, []string) error) func(*cobra.Command, []string) error {
 		return func(cmd *cobra.Command, args []string) error {
-			return f.withTrash(cmd.Context(), all, func(driver bin, items []share.TrashItem, err error) error {
+			return f.withTrash(cmd.Context(), args, all, func(driver bin, items []share.TrashItem, err error) error {
 				if err != nil && len(items) == 0 {
 					return err
 				}
@@ -115,7 +136,8 @@ func printTrash(out io.Writer, items []share.TrashItem, asJSON bool) error {
 		_, err := fmt.Fprintln(out, "The trash is empty.")
 		return err
 	}
-	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	buffered := bufio.NewWriter(out) // the table writes each cell by itself
+	table := tabwriter.NewWriter(buffered, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "NAME\tKIND\tSTORE\tDELETED\tEXPIRES\tID")
 	for _, item := range items {
 		expires := "never"
@@ -125,7 +147,8 @@ func printTrash(out io.Writer, items []share.TrashItem, asJSON bool) error {
 		name := strconv.Quote(item.Name) // a name may hold control characters
 		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\n", name[1:len(name)-1], item.Kind, item.Store, humanize.Time(item.Deleted), expires, item.ID)
 	}
-	return table.Flush()
+	_ = table.Flush() // buffered keeps the error
+	return buffered.Flush()
 }
 
 func restoreItem(ctx context.Context, out io.Writer, driver bin, items []share.TrashItem, word string) error {
@@ -157,11 +180,19 @@ func purgeItems(ctx context.Context, out io.Writer, driver bin, items []share.Tr
 		chosen = append(chosen, item)
 	}
 	var failures []error
-	for i, item := range chosen {
-		fmt.Fprintf(out, "Purging %s %q (%d of %d)\n", item.Kind, item.Name, i+1, len(chosen))
-		if failures = append(failures, driver.Purge(ctx, item)); ctx.Err() != nil {
-			break
+	var purged atomic.Int64
+	shown := newProgress(true)
+	shown.during(func() string { return fmt.Sprintf("Purged %d of %d, %s", purged.Load(), len(chosen), driver.removed()) }, func() {
+		for i, item := range chosen {
+			shown.aside(func() { fmt.Fprintf(out, "Purging %s %q (%d of %d)\n", item.Kind, item.Name, i+1, len(chosen)) })
+			err := driver.Purge(ctx, item)
+			if failures = append(failures, err); ctx.Err() != nil {
+				return
+			}
+			if err == nil {
+				purged.Add(1)
+			}
 		}
-	}
+	})
 	return errors.Join(failures...)
 }

@@ -66,8 +66,10 @@ func (c *collector) visit(ctx context.Context, instances []*Instance) {
 	})
 	// All at once: each is another host, and a dead one takes the whole timeout.
 	var wg sync.WaitGroup
+	c.Progress.plugins.all.Add(int64(len(instances)))
 	for _, instance := range instances {
 		wg.Go(func() {
+			defer c.Progress.plugins.done.Add(1)
 			if err := c.report(ctx, instance); err != nil {
 				instance.Error = err.Error()
 			}

@@ -182,7 +182,7 @@ func (c *collector) listNomad(ctx context.Context) (volumes []*Volume) {
 			claimed = append(claimed, v)
 		}
 	}
-	Each(claimed, func(v *Volume) {
+	counted(&c.Progress.claims, claimed, func(v *Volume) {
 		query, cancel := Query(ctx, v.Namespace)
 		defer cancel()
 		info, _, err := c.Client.CSIVolumes().Info(url.PathEscape(v.NomadID), query)
@@ -196,11 +196,14 @@ func (c *collector) listNomad(ctx context.Context) (volumes []*Volume) {
 }
 
 func claims(info *api.CSIVolume) (claims []Claim) {
+	stubs := map[string]*api.AllocationListStub{}
+	for _, a := range info.Allocations {
+		stubs[a.ID] = a
+	}
 	for write, allocs := range map[bool]map[string]*api.Allocation{false: info.ReadAllocs, true: info.WriteAllocs} {
 		for id := range allocs {
 			claim := Claim{AllocID: id, Status: Gone, Write: write}
-			if i := slices.IndexFunc(info.Allocations, func(a *api.AllocationListStub) bool { return a.ID == id }); i >= 0 {
-				a := info.Allocations[i]
+			if a := stubs[id]; a != nil {
 				claim.Job, claim.Node, claim.NodeID, claim.Status = a.JobID, a.NodeName, a.NodeID, a.ClientStatus
 				claim.Changed = time.Unix(0, a.ModifyTime)
 			}

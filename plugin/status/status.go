@@ -29,6 +29,7 @@ type Options struct {
 	Addrs    []string    // if any, these plugins alone
 	PluginID string      // if given, this plugin ID alone
 	Token    string      // for plugins that were given --http-token-path
+	Progress *Progress   // may be nil
 }
 
 // Instance is one running plugin, or one that should be.
@@ -106,6 +107,7 @@ type collector struct {
 
 // Collect asks Consul, Nomad and each plugin. Whatever does not answer is named in the result.
 func Collect(ctx context.Context, options Options) *Cluster {
+	options.Progress = cmp.Or(options.Progress, new(Progress))
 	c := &collector{Options: options, readers: make(chan struct{}, atOnce), Cluster: Cluster{
 		Time: time.Now(), Instances: []*Instance{}, Volumes: []*Volume{}, Plugins: map[string]*api.CSIPlugin{},
 	}}
@@ -173,7 +175,7 @@ func (c *collector) listStores(ctx context.Context) (volumes []*Volume) {
 			}
 		}
 	}
-	Each(slices.Collect(maps.Values(byIdentity)), func(listers []lister) {
+	counted(&c.Progress.stores, slices.Collect(maps.Values(byIdentity)), func(listers []lister) {
 		best := slices.MinFunc(listers, func(a, b lister) int { return cmp.Compare(a.rank(), b.rank()) })
 		listed, err := best.volumes(ctx, best.store)
 		if err != nil {

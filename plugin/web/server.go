@@ -1,6 +1,7 @@
 package web
 
 import (
+	"bufio"
 	"context"
 	"encoding/json"
 	"errors"
@@ -179,7 +180,9 @@ func (s *Server) volumes(w http.ResponseWriter, r *http.Request, detailed bool) 
 	}
 	// One to a line, so that the answer is never in memory as a whole.
 	w.Header().Set("Content-Type", "application/jsonl")
-	encoder := json.NewEncoder(w)
+	out := bufio.NewWriterSize(w, 64<<10) // the server's own buffer would send every few lines by themselves
+	defer func() { _ = out.Flush() }()
+	encoder := json.NewEncoder(out)
 	details, _ := listed.([]volume.Detail)
 	usage := s.survey.results(store)
 	for _, detail := range details {
