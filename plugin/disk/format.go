@@ -15,8 +15,9 @@ import (
 	"github.com/pannier-csi/pannier/plugin/volume"
 )
 
-// While a disk gets its first file system, one block that neither mkfs writes says so. The mark is on the disk itself,
-// so whichever node comes next can finish the work, and it is gone before the first mount.
+// While a disk gets its first file system, one block that mkfs leaves alone says so. The mark is on the disk itself,
+// so whichever node comes next can finish the work, and it is gone before the first mount. Where mke2fs does clear that
+// block, for the journal of a disk just over 128 MiB, a format that is then cut short is refused like any unknown data.
 const markAt = 15 << 20
 
 var mark = append([]byte(markText), make([]byte, block-len(markText))...)

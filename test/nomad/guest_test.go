@@ -3,27 +3,21 @@
 package nomad_test
 
 import (
-	"fmt"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/pannier-csi/pannier/test/lab"
-	"github.com/pannier-csi/pannier/test/sandbox"
 )
-
-const inGuest = "PANNIER_IN_GUEST"
 
 // TestFileServers needs a kernel with NFS, SMB and iSCSI, so it boots the guest and runs itself again in there.
 func TestFileServers(t *testing.T) {
-	if os.Getenv(inGuest) == "" {
-		runInGuest(t)
+	// Emulation leaves Nomad's fixed deadlines little room.
+	if !(lab.Guest{Setup: "scripts/servers nfs smb iscsi", Flags: []string{"-test.timeout=12m"}, Urgent: true}).Enter(t) {
 		return
 	}
 	c := newCluster(t, lab.Options{Clients: 1, Docker: true, Tmpfs: true, HeartbeatGrace: time.Hour})
@@ -94,36 +88,4 @@ func (c *cluster) rotateSMBPassword(t *testing.T, plugin *lab.Job) {
 	c.create(t, "rotated", "mount_options {\nmount_flags = [\"vers=3.0\"]\n}")
 	require.Equal(t, "ok", c.sh(t, "rotated", "echo ok >/data/file; cat /data/file"))
 	require.NotContains(t, c.Log(plugin.Await(t, running, 1)[0], "stderr"), "odd")
-}
-
-func runInGuest(t *testing.T) {
-	self, err := os.Executable()
-	require.NoError(t, err)
-	require.NoError(t, lab.ExtendPath())
-	script := filepath.Join(t.TempDir(), "run")
-	require.NoError(t, os.WriteFile(script, fmt.Appendf(nil, "set -e\n%s nfs smb iscsi\nPATH=%s %s=1 PANNIER_BIN=%s %s -test.v -test.timeout=9m -test.run='^%s$'\n",
-		lab.Quote(lab.RepoFile(t, "scripts/servers")), lab.Quote(os.Getenv("PATH")), inGuest, lab.Quote(sandbox.Binary(t)), lab.Quote(self), t.Name()), 0o600))
-
-	// Emulation leaves Nomad's fixed deadlines little room, so the guest goes before the other tests' processes.
-	// Where the kernel schedules by session, only a session's own nice value counts.
-	const prioritised = `[ ! -e /proc/self/autogroup ] || echo -15 >/proc/self/autogroup
-exec nice -n -15 unshare --pid --fork --kill-child --mount-proc "$@"`
-	guest := exec.Command("sh", "-c", prioritised, "guest", lab.RepoFile(t, "scripts/guest"), script)
-	guest.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Pdeathsig: syscall.SIGKILL}
-	guest.Env = append(os.Environ(), "GUEST_TIMEOUT=600", "TMPDIR="+t.TempDir())
-	var out []byte
-	done := make(chan error)
-	go func() {
-		// The first boot downloads the kernel.
-		done <- sandbox.OnHostNetwork(func() (err error) {
-			out, err = guest.CombinedOutput()
-			return err
-		})
-	}()
-	// The longest test must not wait for its turn, so the guest is already running.
-	t.Parallel()
-	err = <-done
-	t.Logf("the guest printed:\n%s", out)
-	require.NoError(t, err)
-	require.Contains(t, string(out), "--- PASS: "+t.Name())
 }

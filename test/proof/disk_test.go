@@ -55,8 +55,10 @@ var hardships = map[string]func(w *world) (mend func()){
 	},
 }
 
-func (w *world) syncStore() error {
-	f, err := os.Open(w.base)
+func (w *world) syncStore() error { return syncFileSystem(w.base) }
+
+func syncFileSystem(dir string) error {
+	f, err := os.Open(dir)
 	if err != nil {
 		return err
 	}

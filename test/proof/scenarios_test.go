@@ -296,6 +296,9 @@ func givingUp(p *plugin) trial {
 func unmounting(p *plugin) trial {
 	c := p.mustMount(p.mustCreate(order{name: p.w.newName("used")}))
 	p.w.fillSample(c.target, c.name)
+	if p.w.backend == image.backend { // a sparse disk whose store fills up keeps only what was synced
+		require.NoError(p.w, syncFileSystem(c.target))
+	}
 	content := p.w.describe(c.target)
 	return trial{p: p, call: c.unmount, meanwhile: c.requireGuarded, check: func() {
 		require.NoDirExists(p.w, c.target)

@@ -85,7 +85,7 @@ func run(cmd *exec.Cmd) (string, error) {
 func goFor(system string, args ...string) (out string, err error) {
 	goos, arch, _ := strings.Cut(system, "/")
 	cmd := exec.Command("go", args...)
-	cmd.Env = append(os.Environ(), "GOOS="+goos, "GOARCH="+arch, "CGO_ENABLED=0", "GOFLAGS=-buildvcs=false -trimpath")
+	cmd.Env = append(os.Environ(), "GOOS="+goos, "GOARCH="+arch, "CGO_ENABLED=0", "GOFLAGS=-buildvcs=false -trimpath -tags=grpcnotrace")
 	err = sandbox.OnHostNetwork(func() (err error) {
 		out, err = run(cmd)
 		return err
