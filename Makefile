@@ -19,7 +19,7 @@ SLOW_TESTS := $(CLUSTER_TESTS) $(KUBE_TESTS) windows proof install
 
 # Each group of tests gets the machine to itself.
 .NOTPARALLEL:
-.PHONY: build install dist demo test quick test-nomad test-guest test-kube test-windows test-proof test-install test-beegfs test-lustre lint bench image root
+.PHONY: build install dist demo test quick test-nomad test-guest test-kube test-windows test-proof test-install test-beegfs test-lustre lint bench scale image root
 
 # grpcnotrace leaves out gRPC's debug pages, and with them a quarter of the binary.
 BUILD = go build -tags grpcnotrace -ldflags '-s -w -X main.version=$(VERSION)' -o $(1) ./cmd/pannier
@@ -92,6 +92,10 @@ lint:
 
 bench: root build
 	go run ./test/bench $(ARGS)
+
+scale: root build
+	@scripts/tools test
+	go run ./test/scale $(ARGS)
 
 # BASE names another Debian image to build on, and BARE=1 leaves out all but the program.
 image: build
