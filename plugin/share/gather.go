@@ -3,7 +3,6 @@ package share
 import (
 	"cmp"
 	"context"
-	"errors"
 	"math"
 	"runtime"
 	"slices"
@@ -12,6 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/pannier-csi/pannier/plugin/layout"
 	"github.com/pannier-csi/pannier/plugin/volume"
 )
 
@@ -48,10 +48,9 @@ func gather[T any](ctx context.Context, st *store, names []string, enough int, r
 		return len(found) - 1, true
 	}
 	for range min(readers, len(names)) {
-		own := *st // reading an entry writes the store's identity
 		all.Go(func() {
 			for i, ok := take(); ok; i, ok = take() {
-				items, err := read(&own, names[i])
+				items, err := recovered(func() ([]T, error) { return read(st, names[i]) })
 				st.monitor.progress()
 				st.d.Tally.Read.Add(1)
 				mu.Lock()
@@ -88,8 +87,8 @@ func shelved[T any](ctx context.Context, st *store, shelf, after string, enough 
 			if key == afterKey && id.Generation <= afterGeneration {
 				continue
 			}
-			e, err := st.entry(id)
-			if errors.Is(err, volume.NotFound) {
+			e, err := st.listedEntry(id, layout.EntryPath(id))
+			if missing(err) {
 				continue
 			}
 			if err != nil {
@@ -103,6 +102,15 @@ func shelved[T any](ctx context.Context, st *store, shelf, after string, enough 
 		}
 		return all, nil
 	})
+}
+
+// listedEntry opens an entry that a listing has just named, so the store's identity needs no second look.
+func (st *store) listedEntry(id volume.ID, path string) (*entry, error) {
+	dir, err := st.dir(path)
+	if err != nil {
+		return nil, err
+	}
+	return st.read(id, dir)
 }
 
 // shelfKeys is a shelf as a listing in pages last read it. Reading it for each page would cost the square of its size.

@@ -87,14 +87,10 @@ func (d *Driver) Trash(ctx context.Context, scope Scope, words ...string) ([]Tra
 				return nil, nil
 			}
 			t.id.StoreID, t.id.Store = st.id, st.Ref
-			dir, err := st.dir(layout.TrashDir + "/" + name)
+			e, err := st.listedEntry(t.id, layout.TrashDir+"/"+name)
 			if missing(err) {
 				return nil, nil
 			} else if err != nil {
-				return nil, err
-			}
-			e, err := st.read(t.id, dir)
-			if err != nil {
 				return nil, err
 			}
 			e.close()

@@ -43,16 +43,11 @@ func work[T any](ctx context.Context, m *monitor, lock string, task func() (T, e
 	done := make(chan outcome[T], 1)
 	go func() {
 		var result outcome[T]
-		defer func() {
-			if fault := recover(); fault != nil {
-				result.err = fmt.Errorf("internal fault: %v: %q", fault, debug.Stack())
-			}
-			m.end()
-			<-m.slots
-			unlock()
-			done <- result
-		}()
-		result.value, result.err = task()
+		result.value, result.err = recovered(task)
+		m.end()
+		<-m.slots
+		unlock()
+		done <- result
 	}()
 	select {
 	case result := <-done:
@@ -60,6 +55,16 @@ func work[T any](ctx context.Context, m *monitor, lock string, task func() (T, e
 	case <-ctx.Done():
 		return zero, noAnswer(context.Cause(ctx))
 	}
+}
+
+// recovered keeps a fault on a goroutine of its own from ending the process.
+func recovered[T any](task func() (T, error)) (value T, err error) {
+	defer func() {
+		if fault := recover(); fault != nil {
+			err = fmt.Errorf("internal fault: %v: %q", fault, debug.Stack())
+		}
+	}()
+	return task()
 }
 
 var errStalled = volume.Unreachable.Errorf("the store is unreachable: it has stopped answering; check its server or disk, and the network")

@@ -61,6 +61,23 @@ func TestCopyKeepsAHoleOfATerabyte(t *testing.T) {
 	})
 }
 
+// A new XFS has such space for its log: 500 MiB of it on a disk of 1,000 GiB.
+func TestCopyDoesNotFillSpaceThatIsOnlyReserved(t *testing.T) {
+	const reserved = 96 << 20
+	src, dst := pair(t, mounted(t, "ext4"))
+	f, err := os.OpenFile(write(t, src, "disk", strings.Repeat("head", 1<<16)), os.O_RDWR, 0)
+	require.NoError(t, err)
+	defer f.Close()
+	require.NoError(t, unix.Fallocate(int(f.Fd()), 0, 0, reserved))
+	require.NoError(t, f.Sync())
+	require.NoError(t, unix.Fadvise(int(f.Fd()), 0, 0, unix.FADV_DONTNEED))
+	require.NoError(t, copyTree(t, src, dst))
+	st, err := open(t, dst).Stat("disk")
+	require.NoError(t, err)
+	require.EqualValues(t, reserved, st.Size)
+	require.Less(t, st.Blocks*512, int64(1<<20))
+}
+
 func TestZerosBecomeHolesWhereHolesAreNotReported(t *testing.T) {
 	f, err := os.Create(filepath.Join(mounted(t, "tmpfs"), "file"))
 	require.NoError(t, err)

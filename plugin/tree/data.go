@@ -16,6 +16,8 @@ const (
 	stepBytes = 64 << 20
 	// holeBytes is the smallest hole that file systems keep.
 	holeBytes = 4 << 10
+	// extentsAhead is how many parts of a sparse file are looked for at a time.
+	extentsAhead = 256
 	// remoteSeekBytes is the length from which a file that looks full is worth a round trip to make sure.
 	remoteSeekBytes = 1 << 20
 )
@@ -94,6 +96,28 @@ func (d *dataCopier) extents(ctx context.Context, src *node, dst int) error {
 		return err
 	}
 	for at := int64(0); at < size; {
+		found, err := dataFrom(src, at)
+		if err != nil {
+			return ofSource("where the holes are", err)
+		}
+		for _, data := range found {
+			d.progress.Bytes.Add(data.start - at)
+			if err := d.span(ctx, src.fd, dst, data.start, data.end); err != nil {
+				return err
+			}
+			at = data.end
+		}
+	}
+	return nil
+}
+
+type extent struct{ start, end int64 }
+
+// dataFrom returns the next parts of src that hold data, with an empty one if the file ends in a hole. They are found
+// before any is read: space that is reserved and unwritten counts as data once the kernel has read ahead into it, so a
+// copy that looked as it went would follow its own reading through all of it.
+func dataFrom(src *node, at int64) (found []extent, err error) {
+	for size := src.size(); at < size && len(found) < extentsAhead; {
 		start, err := unix.Seek(src.fd, at, unix.SEEK_DATA)
 		end := start
 		if err == nil {
@@ -105,16 +129,12 @@ func (d *dataCopier) extents(ctx context.Context, src *node, dst int) error {
 		case errors.Is(err, unix.ENXIO):
 			start, end = size, size
 		case err != nil:
-			return ofSource("where the holes are", err)
+			return nil, err
 		}
-		start, end = min(start, size), min(end, size)
-		d.progress.Bytes.Add(start - at)
-		if err := d.span(ctx, src.fd, dst, start, end); err != nil {
-			return err
-		}
-		at = end
+		at = min(end, size)
+		found = append(found, extent{min(start, size), at})
 	}
-	return nil
+	return found, nil
 }
 
 // thin copies a file that uses less space than its length but reports no hole. Either it is compressed, or
