@@ -35,6 +35,8 @@ type use struct {
 	Block   bool   `json:"block,omitempty"`
 }
 
+func (u use) writesRaw() bool { return u.Block && !u.ReadOnly }
+
 // notes keeps a file for each link, and a copy in memory by which a call that has only an ID finds it.
 type notes struct {
 	dir   string

@@ -57,7 +57,7 @@ func (n *Node) quiet(ctx context.Context, id string, do func(stillness) error) e
 		return err
 	case n.writing(c):
 		return n.withJoined(d, func(m mounted) error { return n.whileFrozen(c, m, func() error { return do(frozen) }) })
-	case slices.ContainsFunc(c.Uses, func(u use) bool { return !u.ReadOnly && n.live(u) }):
+	case slices.ContainsFunc(c.Uses, func(u use) bool { return u.writesRaw() && n.live(u) }):
 		if err := d.flush(); err != nil {
 			return err
 		}

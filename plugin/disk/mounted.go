@@ -121,7 +121,7 @@ func (m mounted) grow() error {
 		case unix.EPERM:
 			return volume.Refused.Errorf("the kernel will not grow the %s; the plugin needs CAP_SYS_RESOURCE, and the file system must be free of errors", m.fs.name)
 		default:
-			return fmt.Errorf("cannot grow the %s: %v; see `dmesg`", m.fs.name, errno)
+			return fmt.Errorf("cannot grow the %s: %w; see `dmesg`", m.fs.name, errno)
 		}
 	})
 }

@@ -92,7 +92,7 @@ func (p *publication) run(ctx context.Context, c *connection) error {
 func (p *publication) admit(c *connection, u use) error {
 	for _, other := range c.Uses {
 		switch {
-		case other.Block != u.Block && !(other.ReadOnly && other.Block) && !(u.ReadOnly && u.Block):
+		case other.writesRaw() && !u.Block, u.writesRaw() && !other.Block:
 			return volume.Refused.Errorf("this node has the disk both as a file system and as a device that can be written, which would ruin it; stop the other allocation first")
 		case p.req.Access == volume.SingleMountWriter && !u.ReadOnly && !other.ReadOnly:
 			return volume.Refused.Errorf("the volume allows one writing mount, and this node has one; unpublish that first")
