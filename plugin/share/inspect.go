@@ -44,8 +44,8 @@ func (d *Driver) Volumes(ctx context.Context, label string) ([]volume.Detail, er
 		}
 		return shelved(ctx, st, layout.VolumesDir, "", everything, func(e *entry) ([]volume.Detail, error) {
 			detail := volume.Detail{ID: e.ID, Name: e.Name, Store: label, Created: e.Created, Capacity: e.Capacity, SizeEnforced: e.enforced()}
-			if namespaces, _ := e.namespaces(); len(namespaces) > 0 {
-				detail.Namespace = namespaces[0]
+			if claims, _ := e.claims(); len(claims) > 0 {
+				detail.Namespace = claims[0].namespace
 			}
 			err := e.describeHolds(func(_ holds, _ layout.Hold, described volume.Hold) error {
 				detail.Holds = append(detail.Holds, described)

@@ -1,7 +1,6 @@
 package share
 
 import (
-	"cmp"
 	"net/url"
 	"slices"
 	"strings"
@@ -9,53 +8,50 @@ import (
 	"github.com/pannier-csi/pannier/plugin/volume"
 )
 
-// namespaceMark starts the name of the empty file that says which Nomad namespace a volume belongs to.
+// namespaceMark starts the name of an empty file that says which Nomad namespace a volume belongs to. An @ and the
+// node follow, so that a node which withdraws its claim takes no other node's with it.
 const namespaceMark = "namespace."
 
-func (e *entry) namespaces() ([]string, error) {
+// claim is one such file.
+type claim struct{ file, namespace string }
+
+func (e *entry) claims() ([]claim, error) {
 	names, err := e.dir.Names()
-	var namespaces []string
+	var claims []claim
 	for _, name := range names {
-		if escaped, ok := strings.CutPrefix(name, namespaceMark); ok {
+		if rest, ok := strings.CutPrefix(name, namespaceMark); ok {
+			escaped, _, _ := strings.Cut(rest, "@")
 			namespace, _ := url.QueryUnescape(escaped)
-			namespaces = append(namespaces, namespace)
+			claims = append(claims, claim{name, namespace})
 		}
 	}
-	return namespaces, e.deleted(err)
+	return claims, e.deleted(err)
 }
 
 // claimNamespace gives the volume to the first namespace that mounts it. A create does not say its namespace, so
 // two that use one name may have been given the same volume. Each writes its mark first and looks second, so of two
 // that race at least one sees the other.
 func (e *entry) claimNamespace(namespace string) error {
-	marking := e.st.markFirst(e.dir, markOf(namespace))
-	owners, err := e.namespaces()
+	own := namespaceMark + url.QueryEscape(namespace) + "@" + e.st.d.Holder()
+	marking := e.st.markFirst(e.dir, own)
+	claims, err := e.claims()
 	if err != nil {
 		return err
 	}
-	marked := slices.Contains(owners, namespace)
-	for _, other := range owners {
-		if other == namespace {
-			continue
+	isRival := func(c claim) bool { return c.namespace != namespace }
+	if slices.ContainsFunc(claims, isRival) {
+		// Some marks are those of refused claims, which are still under way or were cut short.
+		if claims, err = e.oldest(claims); err != nil {
+			return err
 		}
-		later := marking == nil
-		if marked && !later {
-			// One of the two marks is that of a refused claim, which is still under way or was cut short.
-			order, err := e.compareMarks(namespace, other)
-			if err != nil {
-				return err
-			}
-			if later = order > 0; order < 0 {
-				continue
-			}
-		}
-		if later {
-			_ = e.dir.Unlink(markOf(namespace))
-		}
-		return volume.OtherNamespace(e.String(), other, namespace)
 	}
-	switch {
-	case marked:
+	switch rival := slices.IndexFunc(claims, isRival); {
+	case rival >= 0:
+		if marking == nil {
+			_ = e.dir.Unlink(own)
+		}
+		return volume.OtherNamespace(e.String(), claims[rival].namespace, namespace)
+	case len(claims) > 0:
 		return nil
 	case unlessExists(marking) == nil:
 		return volume.Unreachable.Errorf("another node has just withdrawn its claim to %s; try again", e)
@@ -63,19 +59,20 @@ func (e *entry) claimNamespace(namespace string) error {
 	return e.deleted(marking)
 }
 
-func markOf(namespace string) string { return namespaceMark + url.QueryEscape(namespace) }
-
-// compareMarks is negative if own's mark is the older by the server's clock, or the only one left.
-func (e *entry) compareMarks(own, other string) (int, error) {
-	theirs, err := e.dir.Stat(markOf(other))
-	if missing(err) {
-		return -1, nil
-	} else if err != nil {
-		return 0, err
+// oldest returns the claims that came first by the server's clock, which may not tell two apart.
+func (e *entry) oldest(claims []claim) (first []claim, err error) {
+	var at int64
+	for _, c := range claims {
+		info, err := e.dir.Stat(c.file)
+		switch made := info.Ctim.Nano(); {
+		case missing(err):
+		case err != nil:
+			return nil, err
+		case len(first) == 0 || made < at:
+			first, at = []claim{c}, made
+		case made == at:
+			first = append(first, c)
+		}
 	}
-	ours, err := e.dir.Stat(markOf(own))
-	if missing(err) {
-		return 1, nil
-	}
-	return cmp.Compare(ours.Ctim.Nano(), theirs.Ctim.Nano()), err
+	return first, nil
 }
