@@ -19,7 +19,7 @@ SLOW_TESTS := $(CLUSTER_TESTS) $(KUBE_TESTS) windows proof install
 
 # Each group of tests gets the machine to itself.
 .NOTPARALLEL:
-.PHONY: build install dist demo test quick test-nomad test-guest test-kube test-windows test-proof test-install test-beegfs test-lustre lint bench scale image root
+.PHONY: build install dist demo test quick test-nomad test-guest test-kube test-windows test-proof test-proof-guest test-install test-beegfs test-lustre lint bench scale image root
 
 # grpcnotrace leaves out gRPC's debug pages, and with them a quarter of the binary.
 BUILD = go build -tags grpcnotrace -ldflags '-s -w -X main.version=$(VERSION)' -o $(1) ./cmd/pannier
@@ -42,7 +42,7 @@ demo: root build
 	@go build -o bin/demo ./test/demo
 	@bin/demo $(if $(KEEP),-keep)
 
-test: quick test-nomad test-guest test-kube test-windows test-proof test-install
+test: quick test-nomad test-guest test-kube test-windows test-proof
 
 quick: root build
 	@scripts/tools quick
@@ -67,6 +67,11 @@ test-windows: root build
 test-proof: root build
 	@scripts/tools test
 	$(call GOTEST,testname) ./test/proof
+
+# These two would take `make test` past half an hour on two cores.
+test-proof-guest: root build
+	@scripts/tools test
+	$(call GOTEST,standard-verbose) -tags guest -timeout=1h -run TestInTheGuest ./test/proof
 
 test-install: root build
 	@scripts/tools install

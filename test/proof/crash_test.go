@@ -14,8 +14,7 @@ import (
 )
 
 func TestEveryStepOfEveryCallCanFail(t *testing.T) {
-	t.Parallel() // so that it comes after the guest has been started
-	t.Run("Local", func(t *testing.T) { failEachStep(t, local, 1) })
+	t.Run("Local", func(t *testing.T) { failEachStep(t, local, 3) })
 	t.Run("SharedLocal", func(t *testing.T) { failEachStep(t, sharedLocal, 3) })
 	t.Run("Image", func(t *testing.T) { failEachStep(t, image, 8) })
 }
