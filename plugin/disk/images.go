@@ -40,14 +40,11 @@ type images struct{ *Files }
 
 func (images) Resize(data tree.Dir, bytes int64, isNew bool) error {
 	// Between another controller's look at the size and its change of it, a larger size would be cut back.
-	folder, err := data.OpenFile(".", unix.O_RDONLY, 0)
+	lock, err := data.Lock()
 	if err != nil {
 		return err
 	}
-	defer folder.Close()
-	if err := unix.Flock(int(folder.Fd()), unix.LOCK_EX); err != nil {
-		return err
-	}
+	defer lock.Close()
 	flags := unix.O_WRONLY
 	if isNew {
 		flags |= unix.O_CREAT

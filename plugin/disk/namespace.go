@@ -5,6 +5,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/pannier-csi/pannier/plugin/layout"
 	"github.com/pannier-csi/pannier/plugin/volume"
 )
 
@@ -15,7 +16,7 @@ const namespaceAttribute = "trusted.pannier.namespace"
 // checkNamespace does for an attached disk, whose node cannot reach its record, what a folder store does for the others.
 func (p *publication) checkNamespace(m mounted, readOnly bool) error {
 	namespace := p.opts.Orchestrator.Namespace(p.req.Staging)
-	if namespace == "" || len(p.req.Attachment) == 0 || p.req.Values["anyNamespace"] == "true" {
+	if namespace == "" || len(p.req.Attachment) == 0 || p.req.Values.Bool(layout.KeyAnyNamespace) {
 		return nil
 	}
 	return m.ioctl(func(fd uintptr) error {

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/pannier-csi/pannier/plugin/config"
+	"github.com/pannier-csi/pannier/plugin/layout"
 	"github.com/pannier-csi/pannier/plugin/mount"
 	"github.com/pannier-csi/pannier/plugin/share"
 	"github.com/pannier-csi/pannier/plugin/volume"
@@ -113,7 +114,7 @@ func (p *publication) mount(ctx context.Context, c *connection, readOnly bool) e
 	if err != nil {
 		return err
 	}
-	flags, options, err := parseFlags(slices.Concat(connected.Flags, []string{p.req.Values["mountOptions"]}, p.req.Flags))
+	flags, options, err := parseFlags(slices.Concat(connected.Flags, []string{p.req.Values.Text(layout.KeyMountOptions)}, p.req.Flags))
 	if err != nil {
 		return err
 	}

@@ -5,8 +5,6 @@ import (
 	"errors"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/pannier-csi/pannier/plugin/config"
 	"github.com/pannier-csi/pannier/plugin/layout"
 	"github.com/pannier-csi/pannier/plugin/tree"
@@ -31,14 +29,11 @@ type Disk struct{ e *entry }
 // WithDisk runs task on the volume of that ID.
 func (d *Driver) WithDisk(ctx context.Context, id string, task func(Disk) error) error {
 	_, err := withVolume(ctx, d, volume.Ref{ID: id}, func(e *entry) (none, error) {
-		folder, err := e.dir.OpenFile(".", unix.O_RDONLY, 0)
+		lock, err := e.dir.Lock()
 		if err != nil {
 			return none{}, err
 		}
-		defer folder.Close()
-		if err := unix.Flock(int(folder.Fd()), unix.LOCK_EX); err != nil {
-			return none{}, err
-		}
+		defer lock.Close()
 		return none{}, task(Disk{e})
 	})
 	return err

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"io/fs"
+	"os"
 	"path/filepath"
 	"strings"
 	"sync/atomic"
@@ -128,6 +129,19 @@ func (d Dir) Stat(name string) (unix.Stat_t, error) {
 	var st unix.Stat_t
 	err := unix.Fstatat(d.fd, name, &st, unix.AT_SYMLINK_NOFOLLOW|unix.AT_EMPTY_PATH)
 	return st, d.fail("stat", name, err)
+}
+
+// Lock waits until no other caller on this host has d locked. Closing the result lets go.
+func (d Dir) Lock() (*os.File, error) {
+	f, err := d.OpenFile(".", unix.O_RDONLY, 0)
+	if err != nil {
+		return nil, err
+	}
+	if err := unix.Flock(int(f.Fd()), unix.LOCK_EX); err != nil {
+		_ = f.Close()
+		return nil, err
+	}
+	return f, nil
 }
 
 // Refresh makes a network client check d with its server, so that it forgets names that others have changed.

@@ -13,6 +13,7 @@ import (
 	"github.com/pannier-csi/pannier/plugin/backend/local"
 	"github.com/pannier-csi/pannier/plugin/config"
 	"github.com/pannier-csi/pannier/plugin/disk"
+	"github.com/pannier-csi/pannier/plugin/layout"
 	"github.com/pannier-csi/pannier/plugin/loop"
 	"github.com/pannier-csi/pannier/plugin/share"
 	"github.com/pannier-csi/pannier/plugin/volume"
@@ -74,7 +75,7 @@ func (c *connector) Connect(ctx context.Context, link string, req disk.Request) 
 	}
 	// Readers and writers share one device, so it can always be written.
 	err = c.Publish(ctx, volume.MountRequest{
-		Ref: volume.Ref{ID: link, Context: map[string]string{"multiWriter": "true"}}, Capability: volume.Capability{Access: volume.SingleNodeWriter},
+		Ref: volume.Ref{ID: link, Context: map[string]string{layout.KeyMultiWriter.Name: "true"}}, Capability: volume.Capability{Access: volume.SingleNodeWriter},
 		Target: c.folder(link),
 	})
 	if err != nil {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/pannier-csi/pannier/plugin/config"
 	"github.com/pannier-csi/pannier/plugin/disk"
+	"github.com/pannier-csi/pannier/plugin/layout"
 	"github.com/pannier-csi/pannier/plugin/share"
 	"github.com/pannier-csi/pannier/plugin/volume"
 )
@@ -48,7 +49,8 @@ func (c *controller) adopt(req volume.CreateRequest, values config.Values) (volu
 	}
 	l, err := existing("", values, c.Config.Current())
 	context := maps.Clone(values)
-	maps.DeleteFunc(context, func(name, _ string) bool { return name == "onDelete" || name == "keepFor" })
+	delete(context, layout.KeyOnDelete.Name)
+	delete(context, layout.KeyKeepFor.Name)
 	return volume.Volume{ID: l.String(), SizeEnforced: true, Context: context}, cmp.Or(err, disk.Check(req.Capabilities...))
 }
 

@@ -9,6 +9,7 @@ import (
 	"unicode"
 
 	"github.com/pannier-csi/pannier/plugin/config"
+	"github.com/pannier-csi/pannier/plugin/layout"
 	"github.com/pannier-csi/pannier/plugin/mount"
 	"github.com/pannier-csi/pannier/plugin/volume"
 )
@@ -91,7 +92,7 @@ func parseLink(text string) (lun, error) {
 func existing(id string, values config.Values, c *config.Config) (lun, error) {
 	switch {
 	case values.Has(keyIQN):
-		if name := values["store"]; name != "" && len(portalsOf(values)) == 0 {
+		if name := values[layout.KeyStore.Name]; name != "" && len(portalsOf(values)) == 0 {
 			values = values.Over(c.Stores[name].Values)
 		}
 		return lunOf(values)
