@@ -28,7 +28,7 @@ type nas struct {
 func (r *rig) newNAS(luns int, chap settings, portals ...string) nas {
 	name := "nas-" + r.keys["portal"]
 	t := nas{iqn: "iqn.2003-01.test.lab:" + name}
-	script := fmt.Sprintf("set -e; modprobe -a iscsi_target_mod target_core_file; grep -q ' /sys/kernel/config ' /proc/mounts || mount -t configfs c /sys/kernel/config\n"+
+	script := fmt.Sprintf("set -e; modprobe -a iscsi_target_mod target_core_file; mount -t configfs c /sys/kernel/config || mountpoint -q /sys/kernel/config\n"+
 		"cd %s; t=iscsi/%s/tpgt_1; mkdir -p $t\n", kernelTarget, t.iqn)
 	for lun := range luns {
 		t.images = append(t.images, filepath.Join(r.root, fmt.Sprint("lun", lun)))
