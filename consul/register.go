@@ -13,6 +13,7 @@ import (
 	"github.com/hashicorp/consul/api"
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/pannier-csi/pannier/plugin/pace"
 	"github.com/pannier-csi/pannier/plugin/volume"
 )
 
@@ -79,10 +80,8 @@ func (r *Registration) Run(ctx context.Context) {
 		if err != nil {
 			wait = 2 * pollEvery
 		}
-		select {
-		case <-ctx.Done():
+		if !pace.Sleep(ctx, wait) {
 			return
-		case <-time.After(wait):
 		}
 	}
 }

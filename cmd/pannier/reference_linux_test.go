@@ -13,6 +13,7 @@ import (
 
 	"github.com/pannier-csi/pannier/plugin/backend"
 	"github.com/pannier-csi/pannier/plugin/config"
+	"github.com/pannier-csi/pannier/plugin/layout"
 	"github.com/pannier-csi/pannier/plugin/mount"
 	"github.com/pannier-csi/pannier/plugin/server"
 	"github.com/pannier-csi/pannier/plugin/share"
@@ -36,7 +37,7 @@ func reference() string {
 	var page strings.Builder
 	page.WriteString("# Reference\n\n`go test ./cmd/pannier -update` writes this page from the declarations in the code.\n\n" +
 		"## Keys\n\nKeys take any letter case, and an empty value counts as absent. [Stores](stores.md) says where each place is.\n")
-	keyTable(&page, "Every back end", share.CommonKeys())
+	keyTable(&page, "Every back end", layout.CommonKeys())
 	for _, b := range backend.All {
 		keyTable(&page, "`"+b.Name+"`", b.Keys)
 	}

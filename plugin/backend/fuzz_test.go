@@ -73,9 +73,7 @@ func FuzzTheIDsOfEveryBackEnd(f *testing.F) {
 	require.NoError(f, err)
 	f.Fuzz(func(t *testing.T, i uint8, id, flags string) {
 		b := nth(backend.All, i)
-		finder := layout.NewFinder(layout.Scheme{
-			Name: b.Name, Keys: b.Keys, Tidy: b.Tidy, Transport: b.Transport, OldID: b.OldID, OldIDIsFirm: b.OldIDIsFirm, Resolve: b.Resolve,
-		}, noStores)
+		finder := layout.NewFinder(b.Scheme, noStores)
 		found, err := finder.Subject(volume.Ref{ID: id}, []string{flags, "x-token=" + marker})
 		if err == nil && b.Locate != nil {
 			_, err = b.Locate(found.Settings)

@@ -6,6 +6,8 @@ import (
 	"os"
 	"slices"
 	"time"
+
+	"github.com/pannier-csi/pannier/plugin/pace"
 )
 
 // stamps says what each file was, with nil for one that was not there.
@@ -34,14 +36,7 @@ func (s stamps) equal(other stamps) bool {
 // stand still for one interval, so that it meets none half written. It polls, because Kubernetes changes a file by
 // swapping a link further up its path.
 func (l *Live) Watch(ctx context.Context, interval time.Duration, changed func()) {
-	ticker := time.NewTicker(interval)
-	defer ticker.Stop()
-	for before := l.source.stamps(); len(before) > 0; {
-		select {
-		case <-ctx.Done():
-			return
-		case <-ticker.C:
-		}
+	for before := l.source.stamps(); len(before) > 0 && pace.Sleep(ctx, interval); {
 		now := l.source.stamps()
 		l.mu.Lock()
 		read := l.stamps

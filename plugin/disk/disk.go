@@ -10,7 +10,8 @@ import (
 	"time"
 
 	"github.com/pannier-csi/pannier/plugin/config"
-	"github.com/pannier-csi/pannier/plugin/share"
+	"github.com/pannier-csi/pannier/plugin/layout"
+	"github.com/pannier-csi/pannier/plugin/pace"
 	"github.com/pannier-csi/pannier/plugin/volume"
 )
 
@@ -64,7 +65,7 @@ const historyField = "history"
 // KeyFSType is a key of every back end of disks.
 var KeyFSType = &config.Key{
 	Name: "fsType", Aliases: []string{"fs_type"}, Places: config.Anywhere, Recorded: true, Parse: parseFSType,
-	Help: "The file system that a blank disk gets: `ext4` or `xfs`. If absent, `fs_type` of `mount_options`, or else `ext4`. " +
+	Help: "The file system that a blank disk gets: `ext4` or `xfs`. If absent, `fs_type` of `mount_options`, or else `ext4`. A volume's choice comes before its store's. " +
 		"A disk that has a file system keeps it.",
 }
 
@@ -75,7 +76,7 @@ func parseFSType(text string) (string, error) {
 	return text, nil
 }
 
-var recordKeys = config.Keys{KeyFSType, share.KeyUID, share.KeyGID, share.KeyMode}
+var recordKeys = config.Keys{KeyFSType, layout.KeyUID, layout.KeyGID, layout.KeyMode}
 
 // Record returns what a node must know of a volume to format it, for an Attacher to pass on.
 func Record(values config.Values, history History) map[string]string {
@@ -103,20 +104,9 @@ func readRecord(record map[string]string) (config.Values, History, error) {
 
 // Persist repeats step while it fails as Unreachable, since devices come late and Nomad never tries again.
 func Persist(ctx context.Context, step func() error) error {
-	var last error
-	for pause := 2 * time.Millisecond; ; pause = min(2*pause, time.Second) {
-		err := step()
-		switch kind := volume.KindOf(err); {
-		case kind == volume.TimedOut && last != nil:
-			return last // it names the cause
-		case kind != volume.Unreachable:
-			return err
-		}
-		select {
-		case <-time.After(pause):
-			last = err
-		case <-ctx.Done():
-			return err
-		}
-	}
+	pause := time.Millisecond
+	return pace.Persist(ctx, step, func(err error) (time.Duration, bool) {
+		pause = min(2*pause, time.Second)
+		return pause, volume.KindOf(err) == volume.Unreachable
+	})
 }

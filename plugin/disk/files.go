@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/pannier-csi/pannier/plugin/config"
+	"github.com/pannier-csi/pannier/plugin/layout"
 	"github.com/pannier-csi/pannier/plugin/share"
 	"github.com/pannier-csi/pannier/plugin/volume"
 )
@@ -52,8 +53,8 @@ func (f *Files) Create(ctx context.Context, req volume.CreateRequest) (volume.Vo
 	if err != nil {
 		return volume.Volume{}, err
 	}
-	store := f.Config.Current().Stores[values.Text(share.KeyStore)]
-	fsType, bytes, err := Order(req, values.Over(store.Values))
+	store := f.Config.Current().Stores[values.Text(layout.KeyStore)]
+	fsType, bytes, err := Order(req, values, store.Values)
 	if err != nil {
 		return volume.Volume{}, err
 	}

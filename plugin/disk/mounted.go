@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/pannier-csi/pannier/plugin/config"
+	"github.com/pannier-csi/pannier/plugin/layout"
 	"github.com/pannier-csi/pannier/plugin/mount"
 	"github.com/pannier-csi/pannier/plugin/share"
 	"github.com/pannier-csi/pannier/plugin/tree"
@@ -161,7 +162,7 @@ func (m mounted) welcome(values config.Values) error {
 	} else if err != nil && !errors.Is(err, unix.ENOENT) {
 		return err
 	}
-	owner := config.Values{share.KeyUID.Name: values.Text(share.KeyUID), share.KeyGID.Name: values.Text(share.KeyGID)}
+	owner := config.Values{layout.KeyUID.Name: values.Text(layout.KeyUID), layout.KeyGID.Name: values.Text(layout.KeyGID)}
 	if err := share.SetOwner(m.root, owner, -1); err != nil {
 		return err
 	}

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"runtime/debug"
 	"sync"
 	"time"
 
@@ -15,6 +14,7 @@ import (
 	"github.com/pannier-csi/pannier/plugin/layout"
 	"github.com/pannier-csi/pannier/plugin/loop"
 	"github.com/pannier-csi/pannier/plugin/mount"
+	"github.com/pannier-csi/pannier/plugin/pace"
 	"github.com/pannier-csi/pannier/plugin/share"
 	"github.com/pannier-csi/pannier/plugin/volume"
 )
@@ -62,16 +62,9 @@ func NewNode(opts share.Options, connector Connector) (*Node, error) {
 // Start begins releasing the devices whose mounts went without an unpublish.
 func (n *Node) Start() {
 	n.binder.ClearScratch()
-	go func() {
-		for {
-			n.sweep()
-			select {
-			case <-time.After(3 * layout.BeatEvery(n.opts.Config.Current().Duration(config.TakeoverAfter))):
-			case <-n.life.Done():
-				return
-			}
-		}
-	}()
+	go pace.Every(n.life, func() time.Duration {
+		return 3 * layout.BeatEvery(n.opts.Config.Current().Duration(config.TakeoverAfter))
+	}, n.sweep)
 }
 
 // Close ends the background work, and waits until no file system is frozen. It unmounts nothing.
@@ -91,17 +84,14 @@ func (n *Node) with(ctx context.Context, link string, task func(*connection) err
 	}
 	done := make(chan error, 1)
 	go func() {
-		var err error
-		defer func() {
-			if fault := recover(); fault != nil {
-				err = fmt.Errorf("internal fault: %v: %q", fault, debug.Stack())
+		_, err := pace.Recovered(func() (struct{}, error) {
+			if err := n.thawIfLeft(c); err != nil {
+				return struct{}{}, err
 			}
-			c.unlock()
-			done <- err
-		}()
-		if err = n.thawIfLeft(c); err == nil {
-			err = task(c)
-		}
+			return struct{}{}, task(c)
+		})
+		c.unlock()
+		done <- err
 	}()
 	select {
 	case err := <-done:

@@ -41,17 +41,17 @@ func parseFlags(given []string) (mount.Flags, mount.Options, error) {
 	return flags, options, err
 }
 
-// Order checks a request for a disk. It returns the file system that was asked for, if any, and the size to make.
-// values are the request's parameters over those of its store. A copy that asks for no size gets 0.
-func Order(req volume.CreateRequest, values config.Values) (fsType string, bytes int64, err error) {
+// Order checks a request for a disk, whose parameters are own. It returns the file system that the volume itself asks
+// for, if any, and the size to make. A copy that asks for no size gets 0.
+func Order(req volume.CreateRequest, own, store config.Values) (fsType string, bytes int64, err error) {
 	if err := Check(req.Capabilities...); err != nil {
 		return "", 0, err
 	}
-	fsType, least := values.Text(KeyFSType), int64(1<<20)
+	fsType, least := own.Text(KeyFSType), int64(1<<20)
 	for _, c := range req.Capabilities {
 		asked, _ := parseFSType(c.FSType)
 		if fsType = cmp.Or(fsType, asked); !c.Block {
-			least = fileSystems[cmp.Or(fsType, ext4.name)].least
+			least = fileSystems[cmp.Or(fsType, store.Text(KeyFSType), ext4.name)].least
 		}
 	}
 	switch size := req.Size; {

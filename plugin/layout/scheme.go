@@ -9,16 +9,24 @@ import (
 	"github.com/pannier-csi/pannier/plugin/mount"
 )
 
-// Scheme is how a back end's keys and IDs name a store. share.Backend describes each field.
+// Scheme is how a back end's keys and IDs name a store. Only Name and Keys are required.
 type Scheme struct {
-	Name         string
-	Keys         config.Keys
-	Disks        bool
-	Tidy         func(config.Values) error
-	Transport    *regexp.Regexp
-	OldID        func(id string) map[string]string
-	OldIDIsFirm  bool
-	Resolve      func(config.Values, *config.Config) error
+	Name string
+	Keys config.Keys
+	// Disks says that each volume is a disk, and not a folder.
+	Disks bool
+	// Tidy rewrites keys that are other ways to give the address.
+	Tidy func(config.Values) error
+	// Transport matches the mount options that a server may need, and that can hold no secret. A volume's ID
+	// carries them, because a delete comes with no mount flags.
+	Transport *regexp.Regexp
+	// OldID returns the context that another plugin's volume ID stands for, or nil.
+	OldID func(id string) map[string]string
+	// OldIDIsFirm says that such an ID names its folder even beside a context that gives the address.
+	OldIDIsFirm bool
+	// Resolve rewrites the keys of a call whose meaning depends on the config.
+	Resolve func(config.Values, *config.Config) error
+	// DefaultStore names the store of volumes that name none, if the config has no "default".
 	DefaultStore func(*config.Config) string
 }
 

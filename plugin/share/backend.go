@@ -4,9 +4,9 @@ package share
 
 import (
 	"context"
-	"regexp"
 
 	"github.com/pannier-csi/pannier/plugin/config"
+	"github.com/pannier-csi/pannier/plugin/layout"
 	"github.com/pannier-csi/pannier/plugin/mount"
 	"github.com/pannier-csi/pannier/plugin/tree"
 	"github.com/pannier-csi/pannier/plugin/volume"
@@ -14,37 +14,36 @@ import (
 
 // Backend is what is particular to one kind of storage. Only Name, Keys and Locate are required.
 type Backend struct {
-	Name string
-	Keys config.Keys
-	// Tidy rewrites keys that are other ways to give the address.
-	Tidy func(config.Values) error
+	layout.Scheme
 	// Locate checks settings and says where they lead. It touches no storage.
-	Locate func(Settings) (Location, error)
+	Locate func(layout.Settings) (Location, error)
 	// Defaults is the store called "default", as far as the config is silent about it.
 	Defaults func(dataDir string) config.Values
 	// NodeLocal says that a store may belong to one node.
 	NodeLocal bool
-	// Disks says that each volume's folder holds a disk image, which Options.Images looks after.
-	Disks bool
 	// Groups says that a mount can be given a group, whatever group its files have.
 	Groups bool
-	// Transport matches the mount options that a server may need, and that can hold no secret. A volume's ID
-	// carries them, because a delete comes with no mount flags.
-	Transport *regexp.Regexp
-	// OldID returns the context that another plugin's volume ID stands for, or nil.
-	OldID func(id string) map[string]string
-	// OldIDIsFirm says that such an ID names its folder even beside a context that gives the address.
-	OldIDIsFirm bool
 	// Lacks says what this host lacks for the back end, as a warning at the start.
 	Lacks func() error
 	// Dialect lets it run in the place of another plugin.
 	Dialect *config.Dialect
-	// Resolve rewrites the keys of a call whose meaning depends on the config.
-	Resolve func(config.Values, *config.Config) error
-	// DefaultStore names the store of volumes that name none, if the config has no "default".
-	DefaultStore func(*config.Config) string
 	// SnapshotKeys are the back end's own parameters of a snapshot. An address among them must be the volume's.
 	SnapshotKeys config.Keys
+}
+
+// Complete adds the default store to a config, and checks every store.
+func (b Backend) Complete(c *config.Config, dataDir string) error {
+	if b.Defaults != nil {
+		store := c.Stores[layout.DefaultStore]
+		store.Values = store.Values.Over(b.Defaults(dataDir))
+		c.Stores[layout.DefaultStore] = store
+	}
+	return b.CheckStores(c, func(s layout.Settings) (err error) {
+		if b.Locate != nil {
+			_, err = b.Locate(s)
+		}
+		return err
+	})
 }
 
 // Location is where a store is.

@@ -84,7 +84,7 @@ func (b *build) pickProject() (err error) {
 	switch {
 	case b.Capacity == 0:
 		reason = "the volume has no size; set capacity_min"
-	case b.Parameters.Has(KeySubDir):
+	case b.Parameters.Has(layout.KeySubDir):
 		reason = "a subDir gets no quota; remove subDir"
 	case b.st.Quota != nil:
 		b.Project, err = b.st.Quota.Pick(b.dir)
@@ -123,7 +123,7 @@ func (b *build) checkEnforced() error {
 
 // makeData makes the folder that a job will see.
 func (b *build) makeData() error {
-	if b.Parameters.Has(KeySubDir) {
+	if b.Parameters.Has(layout.KeySubDir) {
 		return nil // setOwner makes it, since only a new one is given the default mode
 	}
 	if err := b.dir.Mkdir(layout.DataDir, 0o777); err != nil || b.Project == 0 {
@@ -155,9 +155,9 @@ func (b *build) setOwner(ctx context.Context, fallback int) error {
 		return b.resizeImage(b.Capacity, b.Source == "") // the owner is that of the file system in it
 	}
 	values, settings := b.Values(), b.st.Settings.Values
-	if b.Parameters.Has(KeySubDir) {
+	if b.Parameters.Has(layout.KeySubDir) {
 		prepare := func(dir tree.Dir) error { return b.prepare(ctx, dir, b.st.Settings.Values) }
-		if err := b.st.makeSubDir(b.Parameters.Text(KeySubDir), values, prepare); err != nil {
+		if err := b.st.makeSubDir(b.Parameters.Text(layout.KeySubDir), values, prepare); err != nil {
 			return err
 		}
 		values, settings, fallback = b.Parameters, b.Parameters, -1 // a folder that was there gets only what the volume itself asks for
@@ -184,9 +184,9 @@ func (st *store) setOwner(dir tree.Dir, values config.Values, mode int) error {
 
 // SetOwner gives a folder the uid, gid and mode that values set. mode stands if they set none of them; -1 keeps it.
 func SetOwner(dir tree.Dir, values config.Values, mode int) error {
-	uid, gid := values.Number(KeyUID), values.Number(KeyGID)
-	if values.Has(KeyMode) {
-		mode = values.Number(KeyMode)
+	uid, gid := values.Number(layout.KeyUID), values.Number(layout.KeyGID)
+	if values.Has(layout.KeyMode) {
+		mode = values.Number(layout.KeyMode)
 	} else if mode >= 0 && (uid >= 0 || gid >= 0) {
 		mode = 0o770
 	}

@@ -43,7 +43,7 @@ func (d *Driver) Validate(ctx context.Context, ref volume.Ref, parameters map[st
 	s, err := d.subject(ref, capabilities[0].Flags)
 	if !s.Ours {
 		// Mounts never see parameters, so a folder that is named only there would pass here and fail, or differ, later.
-		for _, key := range append(config.Keys{KeyStore, KeySubDir}, d.finder.Address...) {
+		for _, key := range append(config.Keys{layout.KeyStore, layout.KeySubDir}, d.finder.Address...) {
 			if asked.Has(key) && !s.Keys.Has(key) {
 				return volume.Invalid.Errorf("key %q is in `parameters`, which only `nomad volume create` uses; for `nomad volume register` put it in `context`", key.Name)
 			}
@@ -62,7 +62,7 @@ func (d *Driver) Validate(ctx context.Context, ref volume.Ref, parameters map[st
 }
 
 func (e *entry) validate(context config.Values, capabilities []volume.Capability) error {
-	for _, key := range []*config.Key{layout.KeyOnDelete, layout.KeyKeepFor, KeySubDir} {
+	for _, key := range []*config.Key{layout.KeyOnDelete, layout.KeyKeepFor, layout.KeySubDir} {
 		if context.Has(key) && context.Text(key) != e.Values().Text(key) {
 			return volume.Invalid.Errorf("key %q was fixed as %q when %s was created; remove it from the context, or clone the volume", key.Name, e.Values().Text(key), e)
 		}

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/pannier-csi/pannier/plugin/layout"
+	"github.com/pannier-csi/pannier/plugin/pace"
 	"github.com/pannier-csi/pannier/plugin/tree"
 	"github.com/pannier-csi/pannier/plugin/volume"
 )
@@ -231,7 +232,7 @@ func (b *build) copyIn(ctx context.Context, j *job, sourceID string, source tree
 	defer keeper.Wait()
 	defer stop()
 	keeper.Go(func() {
-		for sleep(ctx, workStaleAfter/6) {
+		for pace.Sleep(ctx, workStaleAfter/6) {
 			_ = touch(b.work, b.name)
 		}
 	})

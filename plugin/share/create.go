@@ -70,9 +70,9 @@ func (d *Driver) order(req volume.CreateRequest) (*order, error) {
 		switch {
 		case err != nil:
 			return nil, err
-		case values.Has(KeySubDir):
+		case values.Has(layout.KeySubDir):
 			return nil, volume.Invalid.Errorf(`key "subDir" cannot be used for a copy of a %s; remove it`, source.Noun())
-		case !values.Has(KeyStore) && !slices.ContainsFunc(d.finder.Address, values.Has):
+		case !values.Has(layout.KeyStore) && !slices.ContainsFunc(d.finder.Address, values.Has):
 			o.site = from // a copy stays beside its source unless it is sent elsewhere
 		}
 	}
@@ -91,18 +91,22 @@ func (d *Driver) order(req volume.CreateRequest) (*order, error) {
 		return nil, volume.Full.Errorf("the topology asks for node %s, but this plugin's store is on node %s; use the plugin ID of the wanted node",
 			strings.Join(req.Nodes, " or "), d.NodeID)
 	}
-	if err := layout.CheckSubDir(values.Text(KeySubDir), o.site.Remote != nil); values.Has(KeySubDir) && err != nil {
+	if err := layout.CheckSubDir(values.Text(layout.KeySubDir), o.site.Remote != nil); values.Has(layout.KeySubDir) && err != nil {
 		return nil, err
 	}
-	o.meta.Parameters = pick(values, KeyUID, KeyGID, KeyMode, layout.KeyOnDelete, layout.KeyKeepFor, layout.KeyEnforceSize, KeySubDir).Over(pick(values, d.finder.OwnKeys(true)...))
-	o.meta.Settings = pick(d.Config.Current().Store(o.site.Name).Values, KeyUID, KeyGID, KeyMode, layout.KeyOnDelete, layout.KeyKeepFor, layout.KeyEnforceSize)
+	o.meta.Parameters = pick(values, layout.KeyUID, layout.KeyGID, layout.KeyMode, layout.KeyOnDelete, layout.KeyKeepFor, layout.KeyEnforceSize, layout.KeySubDir).Over(pick(values, d.finder.OwnKeys(true)...))
+	fixed := config.Keys{layout.KeyUID, layout.KeyGID, layout.KeyMode, layout.KeyOnDelete, layout.KeyKeepFor, layout.KeyEnforceSize}
+	if d.Backend.Disks { // a disk is formatted later, and as its store said when it was sized
+		fixed = append(fixed, d.finder.OwnKeys(true)...)
+	}
+	o.meta.Settings = pick(d.Config.Current().Store(o.site.Name).Values, fixed...)
 	return o, nil
 }
 
 // place finds the order's store. It is reached with only those flags that the ID will carry, so that a volume which
 // can be created can also be deleted.
 func (d *Driver) place(o *order, values config.Values) error {
-	own := pick(values, append(config.Keys{KeyStore}, d.Backend.Keys...)...)
+	own := pick(values, append(config.Keys{layout.KeyStore}, d.Backend.Keys...)...)
 	delete(own, layout.KeyMountOptions.Name)
 	locate := func(flags []string) (*site, error) {
 		if o.site != nil {
@@ -182,7 +186,7 @@ func (st *store) create(ctx context.Context, o *order) (made, error) {
 
 // checkOldFolders keeps a volume file that was written for another plugin from getting an empty volume beside its data.
 func (st *store) checkOldFolders(o *order) error {
-	if o.meta.Parameters.Has(KeySubDir) || st.d.Backend.Disks {
+	if o.meta.Parameters.Has(layout.KeySubDir) || st.d.Backend.Disks {
 		return nil
 	}
 	folder, err := st.oldFolder(o.Name)

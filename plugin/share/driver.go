@@ -11,6 +11,7 @@ import (
 	"github.com/pannier-csi/pannier/plugin/config"
 	"github.com/pannier-csi/pannier/plugin/layout"
 	"github.com/pannier-csi/pannier/plugin/mount"
+	"github.com/pannier-csi/pannier/plugin/pace"
 	"github.com/pannier-csi/pannier/plugin/volume"
 )
 
@@ -62,13 +63,13 @@ type Driver struct {
 	records     records
 	handles     handles
 	reloads     reloads
+	chores      pace.Chores
 	// life ends when the driver is closed. Work that outlasts its call runs under it.
 	life  context.Context
 	close context.CancelFunc
 
 	mu       sync.Mutex
 	monitors map[string]*monitor
-	busy     sync.Map // the names of the background chores that are running
 }
 
 var (
@@ -84,7 +85,7 @@ func New(opts Options) (*Driver, error) {
 		return nil, fmt.Errorf("cannot use --data-dir: %w; run as root, or name a folder that can be written", err)
 	}
 	d := &Driver{
-		Options: opts, finder: layout.NewFinder(opts.Backend.scheme(), opts.Config), state: st,
+		Options: opts, finder: layout.NewFinder(opts.Backend.Scheme, opts.Config), state: st,
 		journal:  &journal{state: st, uses: map[string]use{}, unsynced: map[string]bool{}},
 		cache:    mount.NewCache(st.path("mounts"), st.secret),
 		binder:   mount.Binder{Scratch: st.path("scratch")},
@@ -119,21 +120,7 @@ func (d *Driver) Start() {
 }
 
 func (d *Driver) every(interval func() time.Duration, chore func()) {
-	go func() {
-		for chore(); sleep(d.life, interval()); {
-			chore()
-		}
-	}()
-}
-
-// once runs chore in the background, unless the one of that name is still running.
-func (d *Driver) once(name string, chore func()) {
-	if _, running := d.busy.LoadOrStore(name, true); !running {
-		go func() {
-			defer d.busy.Delete(name)
-			chore()
-		}()
-	}
+	go pace.Every(d.life, interval, chore)
 }
 
 // Close ends the background work, gives running copies a moment to drop their holds, and writes finished ones to

@@ -55,7 +55,7 @@ func (st *store) entryDir(id volume.ID, fresh bool) (tree.Dir, error) {
 	if fresh {
 		open = func(path string) (tree.Dir, error) { return freshSub(st.root, st.inBase(path)) }
 	}
-	dir, err := open(lockName(id) + "/" + id.Generation)
+	dir, err := open(layout.EntryPath(id))
 	if missing(err) {
 		return dir, cmp.Or(st.confirm(id), layout.NotFound(id))
 	}
@@ -158,8 +158,8 @@ func (st *store) whole(id volume.ID) (*entry, error) {
 
 // data opens the folder that a job sees.
 func (e *entry) data() (tree.Dir, error) {
-	if e.Parameters.Has(KeySubDir) {
-		return e.st.outside(e.Parameters.Text(KeySubDir))
+	if e.Parameters.Has(layout.KeySubDir) {
+		return e.st.outside(e.Parameters.Text(layout.KeySubDir))
 	}
 	dir, err := e.st.sub(e.dir, layout.DataDir)
 	if missing(err) && !e.id.Snapshot {

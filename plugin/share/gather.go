@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/pannier-csi/pannier/plugin/layout"
+	"github.com/pannier-csi/pannier/plugin/pace"
 	"github.com/pannier-csi/pannier/plugin/volume"
 )
 
@@ -50,7 +51,7 @@ func gather[T any](ctx context.Context, st *store, names []string, enough int, r
 	for range min(readers, len(names)) {
 		all.Go(func() {
 			for i, ok := take(); ok; i, ok = take() {
-				items, err := recovered(func() ([]T, error) { return read(st, names[i]) })
+				items, err := pace.Recovered(func() ([]T, error) { return read(st, names[i]) })
 				st.monitor.progress()
 				st.d.Tally.Read.Add(1)
 				mu.Lock()

@@ -48,7 +48,7 @@ func (d *Driver) recall(controller bool) {
 			d.monitor(s.label()).used(s)
 		} else if s.Name == "" && controller {
 			// If this fails, the server may be retired or its secrets may come with the next call. Neither is a fault.
-			d.once("recall "+s.label(), func() {
+			d.chores.Once("recall "+s.label(), func() {
 				_, _ = observe(d.life, d, s, func(st *store) (none, error) { return none{}, st.identify() })
 			})
 		}

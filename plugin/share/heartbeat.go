@@ -56,7 +56,7 @@ func (d *Driver) beat() {
 	}
 	for key, uses := range ways {
 		for way, u := range uses {
-			d.once("beat "+key.store+key.holder+way, func() {
+			d.chores.Once("beat "+key.store+key.holder+way, func() {
 				brief, cancel := context.WithTimeout(d.life, d.beatEvery()/4)
 				defer cancel()
 				d.finishAll(brief, ended[key.store])

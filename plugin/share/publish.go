@@ -60,8 +60,8 @@ func (d *Driver) withGroup(req volume.MountRequest) volume.Ref {
 	if !d.Backend.Groups || req.Group == "" {
 		return req.Ref
 	}
-	if context, err := d.finder.Read(config.InContext, req.Context); err == nil && !context.Has(KeyGID) {
-		req.Context = config.Values(req.Context).Over(config.Values{KeyGID.Name: req.Group})
+	if context, err := d.finder.Read(config.InContext, req.Context); err == nil && !context.Has(layout.KeyGID) {
+		req.Context = config.Values(req.Context).Over(config.Values{layout.KeyGID.Name: req.Group})
 	}
 	return req.Ref
 }

@@ -33,7 +33,7 @@ func (d *Driver) reclaimDue() {
 		var due bool
 		m.locked(func() { due = !m.reclaimAt.IsZero() && time.Now().After(m.reclaimAt) && m.id != "" && m.deniedAs == "" })
 		if due {
-			d.once("reclaim "+m.name(), func() { d.reclaim(m) })
+			d.chores.Once("reclaim "+m.name(), func() { d.reclaim(m) })
 		}
 	}
 }

@@ -56,11 +56,11 @@ func (s *site) adopt(dir tree.Dir, err error) (tree.Dir, error) {
 func (st *store) findRegistered(s subject) (tree.Dir, error) {
 	if s.OldName == "" {
 		if st.MakeSubDir {
-			if err := st.makeSubDir(s.Keys.Text(KeySubDir), st.Settings.Values, func(tree.Dir) error { return nil }); err != nil {
+			if err := st.makeSubDir(s.Keys.Text(layout.KeySubDir), st.Settings.Values, func(tree.Dir) error { return nil }); err != nil {
 				return tree.Dir{}, err
 			}
 		}
-		return st.outside(s.Keys.Text(KeySubDir))
+		return st.outside(s.Keys.Text(layout.KeySubDir))
 	}
 	if err := st.root.Refresh(); err != nil {
 		return tree.Dir{}, err
@@ -82,7 +82,7 @@ func (st *store) registeredEntry(p *publication) (*entry, error) {
 		return nil, nil
 	}
 	id := p.Entry
-	holds := st.inBase(lockName(id) + "/" + id.Generation + "/" + layout.HoldsDir)
+	holds := st.inBase(layout.EntryPath(id) + "/" + layout.HoldsDir)
 	err := st.establish()
 	if err == nil {
 		err = st.makeOutside(holds)
@@ -95,7 +95,7 @@ func (st *store) registeredEntry(p *publication) (*entry, error) {
 		return nil, err
 	}
 	id.StoreID, id.Store = st.id, st.Ref
-	dir, err := st.dir(lockName(id) + "/" + id.Generation)
+	dir, err := st.dir(layout.EntryPath(id))
 	return &entry{meta: meta{ID: p.ID, Name: p.ID}, id: id, st: st, dir: dir}, err
 }
 

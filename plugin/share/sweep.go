@@ -51,7 +51,7 @@ func (d *Driver) finish(ctx context.Context, u use) error {
 
 // unhold removes a use's hold and its note.
 func (st *store) unhold(id volume.ID, u use) error {
-	dir, err := st.dir(lockName(id) + "/" + id.Generation + "/" + layout.HoldsDir)
+	dir, err := st.dir(layout.EntryPath(id) + "/" + layout.HoldsDir)
 	if err == nil {
 		defer dir.Close()
 		err = dir.Unlink(u.Hold)
@@ -85,7 +85,7 @@ func (d *Driver) sweep() {
 		}
 	}
 	for label, uses := range suspects {
-		d.once("sweep "+d.monitor(label).name(), func() { d.finishAll(d.life, uses) })
+		d.chores.Once("sweep "+d.monitor(label).name(), func() { d.finishAll(d.life, uses) })
 	}
 }
 

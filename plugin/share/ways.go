@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/pannier-csi/pannier/plugin/config"
+	"github.com/pannier-csi/pannier/plugin/layout"
 	"github.com/pannier-csi/pannier/plugin/tree"
 	"github.com/pannier-csi/pannier/plugin/volume"
 )
@@ -79,7 +80,7 @@ func (d *Driver) sites(secrets map[string]string) []*site {
 }
 
 func (d *Driver) namedSite(name string) (*site, error) {
-	s, err := d.locate(config.Values{KeyStore.Name: name}, nil, nil)
+	s, err := d.locate(config.Values{layout.KeyStore.Name: name}, nil, nil)
 	if err != nil {
 		return nil, err
 	}

@@ -3,14 +3,13 @@ package share
 import (
 	"context"
 	"errors"
-	"fmt"
 	"math/rand/v2"
-	"runtime/debug"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/pannier-csi/pannier/plugin/layout"
+	"github.com/pannier-csi/pannier/plugin/pace"
 	"github.com/pannier-csi/pannier/plugin/volume"
 )
 
@@ -43,7 +42,7 @@ func work[T any](ctx context.Context, m *monitor, lock string, task func() (T, e
 	done := make(chan outcome[T], 1)
 	go func() {
 		var result outcome[T]
-		result.value, result.err = recovered(task)
+		result.value, result.err = pace.Recovered(task)
 		m.end()
 		<-m.slots
 		unlock()
@@ -55,16 +54,6 @@ func work[T any](ctx context.Context, m *monitor, lock string, task func() (T, e
 	case <-ctx.Done():
 		return zero, noAnswer(context.Cause(ctx))
 	}
-}
-
-// recovered keeps a fault on a goroutine of its own from ending the process.
-func recovered[T any](task func() (T, error)) (value T, err error) {
-	defer func() {
-		if fault := recover(); fault != nil {
-			err = fmt.Errorf("internal fault: %v: %q", fault, debug.Stack())
-		}
-	}()
-	return task()
 }
 
 var errStalled = volume.Unreachable.Errorf("the store is unreachable: it has stopped answering; check its server or disk, and the network")
@@ -154,7 +143,7 @@ func control[T any](ctx context.Context, d *Driver, s *site, lock string, task f
 	defer cancel(nil)
 	watch := time.AfterFunc(patience/4, func() {
 		for ctx.Err() == nil && m.stalledFor() <= patience {
-			sleep(ctx, patience/8)
+			pace.Sleep(ctx, patience/8)
 		}
 		cancel(errStalled)
 	})
@@ -164,35 +153,22 @@ func control[T any](ctx context.Context, d *Driver, s *site, lock string, task f
 
 // persist repeats a mount's step while it fails for a reason that may pass, since Nomad never tries again.
 func (d *Driver) persist(ctx context.Context, step func() error) error {
-	var last error
-	for pause := 20 * time.Millisecond; ; pause = min(2*pause, d.beatEvery()/4) {
-		start := time.Now()
-		err := step()
-		_, waiting := errors.AsType[layout.ContestedError](err)
-		switch kind := volume.KindOf(err); {
-		case kind == volume.TimedOut && last != nil:
-			return last // it names the cause
-		case !waiting && kind != volume.Unreachable:
-			return err
-		}
+	var start time.Time
+	next := 20 * time.Millisecond
+	return pace.Persist(ctx, func() error {
+		start = time.Now()
+		return step()
+	}, func(err error) (time.Duration, bool) {
+		pause := next
+		next = min(2*pause, d.beatEvery()/4)
 		// Jitter parts two writers that each gave way to the other.
 		spread := pause
+		_, waiting := errors.AsType[layout.ContestedError](err)
 		if waiting {
 			spread = max(pause, min(2*time.Since(start), d.beatEvery()))
 		}
-		if last = err; !sleep(ctx, pause/2+rand.N(spread)) {
-			return last
-		}
-	}
-}
-
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
+		return pause/2 + rand.N(spread), waiting || volume.KindOf(err) == volume.Unreachable
+	})
 }
 
 // none is the result of a task that has none.

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/pannier-csi/pannier/plugin/config"
+	"github.com/pannier-csi/pannier/plugin/layout"
 	"github.com/pannier-csi/pannier/plugin/volume"
 )
 
@@ -19,14 +20,14 @@ func (d *Driver) pickByZone(values config.Values, wanted []string) error {
 	if values.Has(KeyZone) {
 		wanted = []string{values.Text(KeyZone)}
 	}
-	if len(wanted) == 0 || values.Has(KeyStore) || slices.ContainsFunc(d.finder.Address, values.Has) {
+	if len(wanted) == 0 || values.Has(layout.KeyStore) || slices.ContainsFunc(d.finder.Address, values.Has) {
 		return nil
 	}
 	current := d.Config.Current()
 	names := append([]string{d.finder.DefaultStore()}, current.StoreNames()...)
 	for _, zone := range wanted {
 		if at := slices.IndexFunc(names, func(name string) bool { return current.Stores[name].Values.Text(KeyZone) == zone }); at >= 0 {
-			values[KeyStore.Name] = names[at]
+			values[layout.KeyStore.Name] = names[at]
 			return nil
 		}
 	}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/pannier-csi/pannier/plugin/pace"
 	"github.com/pannier-csi/pannier/plugin/volume"
 )
 
@@ -84,7 +85,7 @@ func (s *survey) stores() []string {
 }
 
 func (s *survey) run(ctx context.Context) {
-	for sleep(ctx, surveyTick) == nil {
+	for pace.Sleep(ctx, surveyTick) {
 		s.tick(ctx)
 	}
 }
@@ -242,17 +243,8 @@ func (w *walker) pace(ctx context.Context) error {
 	case w.shared:
 		pause = sharedPause
 	}
-	if err := sleep(ctx, pause); err != nil {
-		return err
+	if !pace.Sleep(ctx, pause) {
+		return ctx.Err()
 	}
 	return w.lead(ctx)
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-time.After(d):
-		return nil
-	}
 }

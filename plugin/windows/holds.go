@@ -124,7 +124,7 @@ func (n *Node) beat() {
 		sources[u.Source] = true
 	}
 	for source := range sources {
-		n.once("beat "+string(source), func() {
+		n.chores.Once("beat "+string(source), func() {
 			if err := n.beatIn(source); err != nil {
 				n.Log.Warn("cannot write the heartbeat, so other nodes may take over this node's volumes", "store", source, "error", err)
 			}

@@ -28,7 +28,7 @@ func (n *Node) stages() map[remote]use {
 // patrol starts a check of each root in use.
 func (n *Node) patrol() {
 	for root, u := range n.stages() {
-		n.once("check "+string(root), func() { n.check(n.life, u) })
+		n.chores.Once("check "+string(root), func() { n.check(n.life, u) })
 	}
 }
 

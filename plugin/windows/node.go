@@ -13,6 +13,7 @@ import (
 	"github.com/pannier-csi/pannier/plugin/backend/smb"
 	"github.com/pannier-csi/pannier/plugin/config"
 	"github.com/pannier-csi/pannier/plugin/layout"
+	"github.com/pannier-csi/pannier/plugin/pace"
 	"github.com/pannier-csi/pannier/plugin/volume"
 )
 
@@ -50,7 +51,7 @@ type Node struct {
 	life    context.Context
 	close   context.CancelFunc
 	started time.Time
-	busy    sync.Map // the names of the background chores that are running
+	chores  pace.Chores
 
 	// These are in memory alone, by root.
 	accounts table[smb.Account] // the login that last worked
@@ -94,25 +95,7 @@ func (n *Node) silence() time.Duration   { return n.Config.Current().Duration(co
 func (n *Node) beatEvery() time.Duration { return layout.BeatEvery(n.silence()) }
 
 func (n *Node) every(beats int, chore func()) {
-	for {
-		chore()
-		select {
-		case <-time.After(time.Duration(beats) * n.beatEvery()):
-		case <-n.life.Done():
-			return
-		}
-	}
-}
-
-// once runs chore in the background, unless the one of that name is still running.
-func (n *Node) once(name string, chore func()) {
-	if _, running := n.busy.LoadOrStore(name, true); running {
-		return
-	}
-	go func() {
-		defer n.busy.Delete(name)
-		chore()
-	}()
+	pace.Every(n.life, func() time.Duration { return time.Duration(beats) * n.beatEvery() }, chore)
 }
 
 // work runs task under a server's lock. A call to a dead server cannot be interrupted, so the caller may stop waiting,

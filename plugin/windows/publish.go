@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/pannier-csi/pannier/plugin/layout"
+	"github.com/pannier-csi/pannier/plugin/pace"
 	"github.com/pannier-csi/pannier/plugin/volume"
 )
 
@@ -26,22 +27,16 @@ func (n *Node) Publish(ctx context.Context, req volume.MountRequest) error {
 		o.source = staged.Source // a reload may have moved the store since
 	}
 	firstSeen := map[string]time.Time{}
-	for {
-		err := n.work(ctx, o.source.server(), func() error { return n.publish(ctx, o, firstSeen) })
-		pause := n.beatEvery()/8 + rand.N(n.beatEvery()/4) // jitter parts two writers that each gave way to the other
+	return pace.Persist(ctx, func() error {
+		return n.work(ctx, o.source.server(), func() error { return n.publish(ctx, o, firstSeen) })
+	}, func(err error) (time.Duration, bool) {
 		if stale, ok := errors.AsType[staleError](err); ok {
-			pause = stale.left
-		} else if _, contested := errors.AsType[layout.ContestedError](err); contested {
-			pause += n.System.ListingsLast
-		} else {
-			return err
+			return stale.left, true
 		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
-			return err
-		}
-	}
+		// Jitter parts two writers that each gave way to the other.
+		_, contested := errors.AsType[layout.ContestedError](err)
+		return n.System.ListingsLast + n.beatEvery()/8 + rand.N(n.beatEvery()/4), contested
+	})
 }
 
 // publish runs under the server's lock. call says whether anyone still waits for it.

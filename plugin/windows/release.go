@@ -209,7 +209,7 @@ func (n *Node) sweep() {
 		byServer[u.Source.server()] = append(byServer[u.Source.server()], u)
 	}
 	for server, uses := range byServer {
-		n.once("sweep "+server, func() {
+		n.chores.Once("sweep "+server, func() {
 			if err := n.finishAll(n.life, server, uses); errors.Is(err, errNoWay) {
 				n.Log.Debug("cannot drop a hold yet", "server", server, "error", err)
 			} else if err != nil && n.life.Err() == nil {

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/pannier-csi/pannier/plugin/config"
+	"github.com/pannier-csi/pannier/plugin/layout"
 	"github.com/pannier-csi/pannier/plugin/mount"
 	"github.com/pannier-csi/pannier/plugin/share"
 	"github.com/pannier-csi/pannier/plugin/volume"
@@ -21,7 +22,7 @@ var (
 		Help: "The management server's host name or IP address.",
 	}
 	keyBase = &config.Key{
-		Name: "volDirBasePath", Places: config.Anywhere, Address: true, Parse: share.CleanPath,
+		Name: "volDirBasePath", Places: config.Anywhere, Address: true, Parse: layout.CleanPath,
 		Help: "The folder that holds the volumes, counted from the root of the BeeGFS file system. It is made if it is missing.",
 	}
 	keyUID = &config.Key{
@@ -37,14 +38,16 @@ var (
 
 // Backend is the BeeGFS back end.
 var Backend = share.Backend{
-	Name:        "beegfs",
-	Keys:        config.Keys{keyHost, keyBase, keyChunkSize, keyTargets, keyPool, keyUID, keyGID, keyMode, keyConnAuth, keyEncoding},
-	Tidy:        renamePermissions,
-	Locate:      locate,
-	OldID:       oldID,
-	OldIDIsFirm: true,
-	Dialect:     dialect,
-	Lacks:       lacksModule,
+	Scheme: layout.Scheme{
+		Name:        "beegfs",
+		Keys:        config.Keys{keyHost, keyBase, keyChunkSize, keyTargets, keyPool, keyUID, keyGID, keyMode, keyConnAuth, keyEncoding},
+		Tidy:        renamePermissions,
+		OldID:       oldID,
+		OldIDIsFirm: true,
+	},
+	Locate:  locate,
+	Dialect: dialect,
+	Lacks:   lacksModule,
 }
 
 func parseHost(text string) (string, error) {
@@ -65,10 +68,10 @@ func parseMode(text string) (string, error) {
 }
 
 func renamePermissions(values config.Values) error {
-	if (values.Has(keyUID) || values.Has(keyGID)) && !values.Has(keyMode) && !values.Has(share.KeyMode) {
+	if (values.Has(keyUID) || values.Has(keyGID)) && !values.Has(keyMode) && !values.Has(layout.KeyMode) {
 		values[keyMode.Name] = "0777"
 	}
-	for _, pair := range [][2]*config.Key{{keyUID, share.KeyUID}, {keyGID, share.KeyGID}, {keyMode, share.KeyMode}} {
+	for _, pair := range [][2]*config.Key{{keyUID, layout.KeyUID}, {keyGID, layout.KeyGID}, {keyMode, layout.KeyMode}} {
 		theirs, ours := pair[0], pair[1]
 		if !values.Has(theirs) {
 			continue
@@ -88,18 +91,18 @@ func oldID(id string) map[string]string {
 	if err != nil || parsed.Scheme != "beegfs" || parsed.Host == "" || parsed.User != nil || strings.ContainsAny(id, "?#") {
 		return nil
 	}
-	folder, err := share.CleanPath(parsed.Path)
+	folder, err := layout.CleanPath(parsed.Path)
 	if err != nil || slices.ContainsFunc(strings.Split(folder, "/"), func(name string) bool { return name != strings.TrimSpace(name) }) {
 		return nil // values lose the space around them, and would name another folder
 	}
 	base, name := path.Split(folder)
-	return map[string]string{keyHost.Name: parsed.Host, keyBase.Name: base, share.KeySubDir.Name: name}
+	return map[string]string{keyHost.Name: parsed.Host, keyBase.Name: base, layout.KeySubDir.Name: name}
 }
 
 // clientOptions are the mount options that are not settings of the conf file. Each set of them takes a client of its own.
 var clientOptions = []string{"grpid", "sync", "dirsync", "context", "fscontext", "defcontext", "rootcontext"}
 
-func locate(s share.Settings) (share.Location, error) {
+func locate(s layout.Settings) (share.Location, error) {
 	for _, key := range []*config.Key{keyHost, keyBase} {
 		if !s.Has(key) {
 			return share.Location{}, volume.Invalid.Errorf("key %q is missing; give both sysMgmtdHost and volDirBasePath", key.Name)

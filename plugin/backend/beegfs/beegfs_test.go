@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/pannier-csi/pannier/plugin/config"
-	"github.com/pannier-csi/pannier/plugin/share"
+	"github.com/pannier-csi/pannier/plugin/layout"
 	"github.com/pannier-csi/pannier/plugin/volume"
 )
 
@@ -45,7 +45,7 @@ func (f files) client(t *testing.T, host string) client {
 	t.Helper()
 	loaded, err := f.load(t)
 	require.NoError(t, err)
-	c, err := newClient(share.Settings{Values: config.Values{keyHost.Name: host}, Config: loaded}, nil)
+	c, err := newClient(layout.Settings{Values: config.Values{keyHost.Name: host}, Config: loaded}, nil)
 	require.NoError(t, err)
 	return c
 }
@@ -207,7 +207,7 @@ func FuzzAnOldIDNamesItsOwnFolderOrNone(f *testing.F) {
 		id := url.URL{Scheme: "beegfs", Host: first, Path: "/" + folder}
 		values, err := Backend.AllKeys().Read(config.InContext, oldID(id.String()))
 		if err == nil && len(values) > 0 {
-			require.Equal(t, path.Clean(id.Path), path.Join(values.Text(keyBase), values.Text(share.KeySubDir)))
+			require.Equal(t, path.Clean(id.Path), path.Join(values.Text(keyBase), values.Text(layout.KeySubDir)))
 		}
 	})
 }

@@ -17,8 +17,8 @@ import (
 
 	"github.com/pannier-csi/pannier/plugin/config"
 	"github.com/pannier-csi/pannier/plugin/host"
+	"github.com/pannier-csi/pannier/plugin/layout"
 	"github.com/pannier-csi/pannier/plugin/mount"
-	"github.com/pannier-csi/pannier/plugin/share"
 	"github.com/pannier-csi/pannier/plugin/tree"
 	"github.com/pannier-csi/pannier/plugin/volume"
 )
@@ -41,7 +41,7 @@ type client struct {
 	options mount.Options
 }
 
-func newClient(s share.Settings, options mount.Options) (client, error) {
+func newClient(s layout.Settings, options mount.Options) (client, error) {
 	c := client{host: s.Text(keyHost), options: options}
 	var named bool
 	if c.server, named = s.Config.Servers[c.host]; !named {

@@ -21,10 +21,12 @@ import (
 
 // Backend is the image back end. It has no shared stores, since nothing could cut a node off from a folder.
 var Backend = share.Backend{
-	Name:      "image",
-	Keys:      config.Keys{local.KeyPath, disk.KeyFSType},
+	Scheme: layout.Scheme{
+		Name:  "image",
+		Keys:  config.Keys{local.KeyPath, disk.KeyFSType},
+		Disks: true,
+	},
 	NodeLocal: true,
-	Disks:     true,
 	Defaults:  local.InDataDir("images"),
 	Locate:    local.Folder,
 }
@@ -64,7 +66,7 @@ func (c *connector) Plan(ctx context.Context, req disk.Request) (string, error) 
 func (c *connector) Connect(ctx context.Context, link string, req disk.Request) (device disk.Device, err error) {
 	var values config.Values
 	err = c.WithDisk(ctx, link, func(k share.Disk) error {
-		values, device.Flags = k.Values(), share.StoreFlags(config.Store{Values: k.Values(), Secrets: k.Secrets()})
+		values, device.Flags = k.Values(), layout.StoreFlags(config.Store{Values: k.Values(), Secrets: k.Secrets()})
 		if req.ReadOnly {
 			return nil
 		}

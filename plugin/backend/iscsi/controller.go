@@ -28,8 +28,8 @@ func (c *controller) Create(ctx context.Context, req volume.CreateRequest) (volu
 		return c.adopt(req, values)
 	}
 	secrets, err := chapKeys.Read(config.InSecrets, req.Secrets)
-	store, known := c.Config.Current().Stores[values.Text(share.KeyStore)]
-	copiedBeside := !values.Has(share.KeyStore) && req.FromSnapshot+req.FromVolume != ""
+	store, known := c.Config.Current().Stores[values.Text(layout.KeyStore)]
+	copiedBeside := !values.Has(layout.KeyStore) && req.FromSnapshot+req.FromVolume != ""
 	switch {
 	case err != nil:
 		return volume.Volume{}, err

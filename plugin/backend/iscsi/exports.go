@@ -16,6 +16,7 @@ import (
 	"github.com/pannier-csi/pannier/plugin/config"
 	"github.com/pannier-csi/pannier/plugin/disk"
 	"github.com/pannier-csi/pannier/plugin/layout"
+	"github.com/pannier-csi/pannier/plugin/pace"
 	"github.com/pannier-csi/pannier/plugin/share"
 	"github.com/pannier-csi/pannier/plugin/volume"
 )
@@ -213,9 +214,7 @@ func (c *controller) watch() {
 		c.mu.Lock()
 		c.trouble = trouble
 		c.mu.Unlock()
-		select {
-		case <-time.After(layout.BeatEvery(current.Duration(config.TakeoverAfter))):
-		case <-c.life.Done():
+		if !pace.Sleep(c.life, layout.BeatEvery(current.Duration(config.TakeoverAfter))) {
 			return
 		}
 	}

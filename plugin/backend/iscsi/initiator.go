@@ -16,8 +16,8 @@ import (
 
 	"github.com/pannier-csi/pannier/plugin/config"
 	"github.com/pannier-csi/pannier/plugin/disk"
+	"github.com/pannier-csi/pannier/plugin/layout"
 	"github.com/pannier-csi/pannier/plugin/mount"
-	"github.com/pannier-csi/pannier/plugin/share"
 	"github.com/pannier-csi/pannier/plugin/volume"
 )
 
@@ -61,7 +61,7 @@ func (i *initiator) settings(l lun, req disk.Request) (s settings, flags []strin
 	if err != nil {
 		return nil, nil, err
 	}
-	name, initiatorName := req.Values.Text(share.KeyStore), ""
+	name, initiatorName := req.Values.Text(layout.KeyStore), ""
 	id, err := volume.ParseID(req.ID)
 	if err == nil {
 		name, initiatorName = id.Store, req.Attachment[initiatorField]
@@ -76,7 +76,7 @@ func (i *initiator) settings(l lun, req disk.Request) (s settings, flags []strin
 	if _, given := s[patienceSetting]; err == nil && !given && initiatorName != "" && len(l.portals) == 1 {
 		s[patienceSetting] = config.NewSecret("900")
 	}
-	return s, append(share.StoreFlags(store), share.StoreFlags(config.Store{Secrets: config.Hide(given)})...), err
+	return s, append(layout.StoreFlags(store), layout.StoreFlags(config.Store{Secrets: config.Hide(given)})...), err
 }
 
 // with runs do under the lock of the link's target.

@@ -12,6 +12,7 @@ import (
 	"github.com/pannier-csi/pannier/plugin/backend/local"
 	"github.com/pannier-csi/pannier/plugin/config"
 	"github.com/pannier-csi/pannier/plugin/disk"
+	"github.com/pannier-csi/pannier/plugin/layout"
 	"github.com/pannier-csi/pannier/plugin/share"
 	"github.com/pannier-csi/pannier/plugin/volume"
 )
@@ -60,14 +61,16 @@ func chapKey(name, setting, help string) *config.Key {
 
 // Backend is the iSCSI back end.
 var Backend = share.Backend{
-	Name: "iscsi",
-	Keys: append(config.Keys{
-		keyPortal, keyPortals, keyIQN, keyLUN, keyWWID, local.KeyPath, disk.KeyFSType,
-		{Name: "interface", Ignored: true}, // democratic-csi's controller sends it, and its node does not use it
-	}, chapKeys...),
-	Disks:    true,
+	Scheme: layout.Scheme{
+		Name: "iscsi",
+		Keys: append(config.Keys{
+			keyPortal, keyPortals, keyIQN, keyLUN, keyWWID, local.KeyPath, disk.KeyFSType,
+			{Name: "interface", Ignored: true}, // democratic-csi's controller sends it, and its node does not use it
+		}, chapKeys...),
+		Disks: true,
+	},
 	Defaults: local.InDataDir("iscsi"),
-	Locate: func(s share.Settings) (share.Location, error) {
+	Locate: func(s layout.Settings) (share.Location, error) {
 		at, err := local.Folder(s)
 		at.Exported = true
 		return at, errors.Join(err, checkCHAP(s.Secrets))

@@ -2,11 +2,11 @@ package iscsi
 
 import (
 	"context"
-	"time"
 
 	"github.com/pannier-csi/pannier/plugin/config"
 	"github.com/pannier-csi/pannier/plugin/disk"
 	"github.com/pannier-csi/pannier/plugin/layout"
+	"github.com/pannier-csi/pannier/plugin/pace"
 )
 
 // lacksPaths returns the LUN of a link if it is connected, but not through all of its portals.
@@ -21,12 +21,7 @@ func lacksPaths(link string) (l lun, lacks bool) {
 
 // keepPaths logs in to the portals that were dead when their disks were mounted. iscsid mends only sessions that exist.
 func (i *initiator) keepPaths(ctx context.Context, node *disk.Node) {
-	for {
-		select {
-		case <-time.After(3 * layout.BeatEvery(i.config.Current().Duration(config.TakeoverAfter))):
-		case <-ctx.Done():
-			return
-		}
+	for pace.Sleep(ctx, 3*layout.BeatEvery(i.config.Current().Duration(config.TakeoverAfter))) {
 		for _, link := range node.Links() {
 			if _, lacks := lacksPaths(link); lacks {
 				i.addPaths(ctx, link)

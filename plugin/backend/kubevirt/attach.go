@@ -11,7 +11,7 @@ import (
 	"github.com/pannier-csi/pannier/plugin/backend/kubevirt/kubeapi"
 	"github.com/pannier-csi/pannier/plugin/config"
 	"github.com/pannier-csi/pannier/plugin/disk"
-	"github.com/pannier-csi/pannier/plugin/share"
+	"github.com/pannier-csi/pannier/plugin/layout"
 	"github.com/pannier-csi/pannier/plugin/volume"
 )
 
@@ -188,7 +188,7 @@ func (a *attachment) describe(d *drive, device diskDevice) (map[string]string, e
 		history = disk.Written
 	}
 	described := disk.Record(d.origin.Parameters, history)
-	described[keySerial.Name], described[share.KeyStore.Name] = device.Serial, d.origin.Parameters.Text(share.KeyStore)
+	described[keySerial.Name], described[layout.KeyStore.Name] = device.Serial, d.origin.Parameters.Text(layout.KeyStore)
 	return described, nil
 }
 

@@ -13,7 +13,7 @@ import (
 
 	"github.com/pannier-csi/pannier/plugin/config"
 	"github.com/pannier-csi/pannier/plugin/disk"
-	"github.com/pannier-csi/pannier/plugin/share"
+	"github.com/pannier-csi/pannier/plugin/layout"
 	"github.com/pannier-csi/pannier/plugin/volume"
 )
 
@@ -84,7 +84,7 @@ func (c connector) Find(serial string) (found string, err error) {
 func (c connector) Connect(ctx context.Context, serial string, req disk.Request) (disk.Device, error) {
 	patience, cancel := context.WithTimeout(ctx, scanAfter)
 	defer cancel()
-	device := disk.Device{Flags: share.StoreFlags(c.config.Current().Stores[cmp.Or(req.Attachment[share.KeyStore.Name], defaultStore)])}
+	device := disk.Device{Flags: layout.StoreFlags(c.config.Current().Stores[cmp.Or(req.Attachment[layout.KeyStore.Name], defaultStore)])}
 	err := disk.Persist(patience, func() (err error) {
 		if device.Name, err = c.Find(serial); err != nil {
 			return err

@@ -11,7 +11,7 @@ import (
 	"github.com/pannier-csi/pannier/plugin/backend/kubevirt/kubeapi"
 	"github.com/pannier-csi/pannier/plugin/config"
 	"github.com/pannier-csi/pannier/plugin/disk"
-	"github.com/pannier-csi/pannier/plugin/share"
+	"github.com/pannier-csi/pannier/plugin/layout"
 	"github.com/pannier-csi/pannier/plugin/volume"
 )
 
@@ -65,8 +65,7 @@ func (c *Controller) Create(ctx context.Context, req volume.CreateRequest) (none
 	return v, nil
 }
 
-// readCreate returns the size to make, and the values to record: the parameters, and those of the store that settle
-// what the disk is.
+// readCreate returns the volume's own values, and the size to make.
 func (in infra) readCreate(req volume.CreateRequest) (values config.Values, size int64, err error) {
 	if values, err = in.readParameters(req.Parameters); err != nil {
 		return nil, 0, err
@@ -74,19 +73,28 @@ func (in infra) readCreate(req volume.CreateRequest) (values config.Values, size
 	if len(req.Nodes)+len(req.Zones) > 0 {
 		return nil, 0, volume.Invalid.Errorf("a KubeVirt disk can be plugged into any VM, and has no topology; remove the topology request")
 	}
-	all := in.withStore(values)
-	if all[disk.KeyFSType.Name], size, err = disk.Order(req, all); err != nil {
+	fsType, size, err := disk.Order(req, values, in.withStore(values))
+	if err != nil {
 		return nil, 0, err
+	}
+	if fsType != "" {
+		values[disk.KeyFSType.Name] = fsType
 	}
 	if size == req.Size.Max && req.Size.Min == 0 {
 		size = max(size/mebibyte*mebibyte, min(size, mebibyte))
 	}
-	for _, key := range []*config.Key{keyClass, keyBus, disk.KeyFSType, share.KeyUID, share.KeyGID, share.KeyMode} {
+	return values, size, nil
+}
+
+// settled returns the values to record: a volume's own, and those of its store that settle what the disk is.
+func (in infra) settled(own config.Values) config.Values {
+	values, all := maps.Clone(own), in.withStore(own)
+	for _, key := range []*config.Key{keyClass, keyBus, disk.KeyFSType, layout.KeyUID, layout.KeyGID, layout.KeyMode} {
 		if all.Has(key) {
 			values[key.Name] = all.Text(key)
 		}
 	}
-	return values, size, nil
+	return values
 }
 
 // template describes a volume as the source of a copy.
@@ -155,7 +163,8 @@ func (in infra) checkCopied(ctx context.Context, id string) error {
 	return d.awaitFilled()
 }
 
-func (in infra) createDrive(ctx context.Context, name string, req volume.CreateRequest, values config.Values, size int64) (*drive, error) {
+func (in infra) createDrive(ctx context.Context, name string, req volume.CreateRequest, own config.Values, size int64) (*drive, error) {
+	values := in.settled(own)
 	// CDI may adopt a claim that is there already, with whatever it holds.
 	if left, err := kubeapi.Find[claim](ctx, in.api, in.path(claims, name)); err != nil || left != nil {
 		return nil, cmp.Or(err, errNameTaken)
@@ -183,7 +192,7 @@ func (in infra) createDrive(ctx context.Context, name string, req volume.CreateR
 	if slices.ContainsFunc(req.Capabilities, severalNodes) {
 		storage.AccessModes = []string{manyNodes}
 	}
-	if dv.Meta, err = in.newMeta(name, origin{Name: req.Name, Size: size, Parameters: values, Source: from.Source, Raw: from.Raw}); err != nil {
+	if dv.Meta, err = in.newMeta(name, origin{Name: req.Name, Size: size, Parameters: values, Own: own, Source: from.Source, Raw: from.Raw}); err != nil {
 		return nil, err
 	}
 	dv.Meta.Annotations["cdi.kubevirt.io/storage.deleteAfterCompletion"] = "false"
@@ -196,7 +205,7 @@ func (in infra) createDrive(ctx context.Context, name string, req volume.CreateR
 // checkRepeat fails unless a create that found its name taken repeats the call that made the volume.
 func (in infra) checkRepeat(ctx context.Context, d *drive, req volume.CreateRequest, values config.Values) error {
 	snapshot, original := d.source()
-	sameValues := maps.Equal(values, d.origin.Parameters) || d.origin.Name == "" && values.Text(keyClass) == d.dv.Spec.Storage.Class
+	sameValues := maps.Equal(values, d.origin.Own) || d.origin.Name == "" && in.settled(values).Text(keyClass) == d.dv.Spec.Storage.Class
 	var other string
 	switch {
 	case in.size(d) < req.Size.Min || req.Size.Max > 0 && d.firstSize() > req.Size.Max:

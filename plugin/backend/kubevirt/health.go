@@ -9,7 +9,8 @@ import (
 
 	"github.com/pannier-csi/pannier/plugin/backend/kubevirt/kubeapi"
 	"github.com/pannier-csi/pannier/plugin/config"
-	"github.com/pannier-csi/pannier/plugin/share"
+	"github.com/pannier-csi/pannier/plugin/layout"
+	"github.com/pannier-csi/pannier/plugin/pace"
 	"github.com/pannier-csi/pannier/plugin/volume"
 )
 
@@ -121,7 +122,7 @@ func (c *Controller) Volumes(ctx context.Context, _ string) (details []volume.De
 	}
 	for _, d := range slices.DeleteFunc(drives, func(d *drive) bool { return !d.live() }) {
 		detail := volume.Detail{
-			ID: d.id(), Name: d.name(), Store: d.origin.Parameters.Text(share.KeyStore), Created: d.meta.Created, Capacity: in.size(d), SizeEnforced: true,
+			ID: d.id(), Name: d.name(), Store: d.origin.Parameters.Text(layout.KeyStore), Created: d.meta.Created, Capacity: in.size(d), SizeEnforced: true,
 		}
 		for _, m := range having[d.meta.Name] {
 			h, use := d.state.Holds[m.name], "write"
@@ -137,14 +138,9 @@ func (c *Controller) Volumes(ctx context.Context, _ string) (details []volume.De
 
 // patrol repeats a chore at half of takeoverAfter, until ctx ends.
 func (c *Controller) patrol(ctx context.Context, chore func()) {
-	for {
-		chore()
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(min(c.opts.Config.Current().Duration(config.TakeoverAfter)/2, 30*time.Second)):
-		}
-	}
+	pace.Every(ctx, func() time.Duration {
+		return min(c.opts.Config.Current().Duration(config.TakeoverAfter)/2, 30*time.Second)
+	}, chore)
 }
 
 // inspector shows a plugin. It has no controller or no node, if the plugin has none.

@@ -13,6 +13,8 @@ import (
 
 	"github.com/pannier-csi/pannier/plugin/backend/kubevirt/kubeapi"
 	"github.com/pannier-csi/pannier/plugin/config"
+	"github.com/pannier-csi/pannier/plugin/layout"
+	"github.com/pannier-csi/pannier/plugin/pace"
 	"github.com/pannier-csi/pannier/plugin/share"
 	"github.com/pannier-csi/pannier/plugin/volume"
 )
@@ -44,7 +46,7 @@ func NewController(opts share.Options) (*Controller, error) {
 	return c, err
 }
 
-var defaultStore = share.KeyStore.Default
+var defaultStore = layout.KeyStore.Default
 
 func settingsOf(c *config.Config) config.Values {
 	return c.Stores[defaultStore].Values.Over(c.Defaults)
@@ -120,7 +122,7 @@ func (in infra) overhead() float64 {
 
 // withStore lays a volume's values over those of its store.
 func (in infra) withStore(values config.Values) config.Values {
-	return values.Over(in.config.Stores[values.Text(share.KeyStore)].Values)
+	return values.Over(in.config.Stores[values.Text(layout.KeyStore)].Values)
 }
 
 // readParameters checks a call's parameters, and the store that they name.
@@ -129,7 +131,7 @@ func (in infra) readParameters(parameters map[string]string) (config.Values, err
 	if err != nil {
 		return nil, err
 	}
-	name := values.Text(share.KeyStore)
+	name := values.Text(layout.KeyStore)
 	store, known := in.config.Stores[name]
 	if !known {
 		return nil, volume.Invalid.Errorf("store %q is not in the config; %s", name, config.Suggest(name, in.config.StoreNames()))
@@ -164,10 +166,8 @@ func retry(ctx context.Context, step func() error) error {
 		if deadline, _ := ctx.Deadline(); last == nil || ctx.Err() == nil && time.Until(deadline).Abs() > 10*time.Millisecond {
 			last = err
 		}
-		select {
-		case <-ctx.Done():
+		if !pace.Sleep(ctx, pause) {
 			return last
-		case <-time.After(pause):
 		}
 	}
 }

@@ -11,7 +11,7 @@ import (
 	"sync"
 
 	"github.com/pannier-csi/pannier/plugin/config"
-	"github.com/pannier-csi/pannier/plugin/share"
+	"github.com/pannier-csi/pannier/plugin/layout"
 )
 
 const (
@@ -83,7 +83,7 @@ var (
 )
 
 func commonKey(name string) *config.Key {
-	keys := share.CommonKeys()
+	keys := layout.CommonKeys()
 	return keys[slices.IndexFunc(keys, func(k *config.Key) bool { return k.Name == name })]
 }
 

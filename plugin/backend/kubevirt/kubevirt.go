@@ -8,15 +8,18 @@ import (
 
 	"github.com/pannier-csi/pannier/plugin/config"
 	"github.com/pannier-csi/pannier/plugin/disk"
+	"github.com/pannier-csi/pannier/plugin/layout"
 	"github.com/pannier-csi/pannier/plugin/share"
 	"github.com/pannier-csi/pannier/plugin/volume"
 )
 
 // Backend describes the back end. It has no folder store.
 var Backend = share.Backend{
-	Name:     "kubevirt",
-	Keys:     slices.Concat(pluginKeys, config.Keys{keyClass, keySnapshotClass, keyBus, keySerial, disk.KeyFSType}),
-	Disks:    true,
+	Scheme: layout.Scheme{
+		Name:  "kubevirt",
+		Keys:  slices.Concat(pluginKeys, config.Keys{keyClass, keySnapshotClass, keyBus, keySerial, disk.KeyFSType}),
+		Disks: true,
+	},
 	Dialect:  dialect,
 	Defaults: func(string) config.Values { return nil },
 }

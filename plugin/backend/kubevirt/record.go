@@ -30,6 +30,8 @@ type origin struct {
 	Generation string        `json:"generation,omitempty"`
 	Size       int64         `json:"size"`
 	Parameters config.Values `json:"parameters,omitempty"`
+	// Own are those of the parameters that did not come from the store, whose config may change before a create is repeated.
+	Own config.Values `json:"own,omitempty"`
 	// Source is the ID of what it was copied from.
 	Source string `json:"source,omitempty"`
 	// Raw is that of the source, when it was copied.

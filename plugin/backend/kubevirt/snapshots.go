@@ -9,7 +9,7 @@ import (
 
 	"github.com/pannier-csi/pannier/plugin/backend/kubevirt/kubeapi"
 	"github.com/pannier-csi/pannier/plugin/config"
-	"github.com/pannier-csi/pannier/plugin/share"
+	"github.com/pannier-csi/pannier/plugin/layout"
 	"github.com/pannier-csi/pannier/plugin/volume"
 )
 
@@ -115,7 +115,7 @@ func (in infra) createShot(ctx context.Context, name string, req volume.Snapshot
 	o := in.template(d)
 	o.Name, o.Parameters = req.Name, config.Values{}
 	values = values.Over(d.origin.Parameters)
-	for _, key := range []*config.Key{share.KeyStore, keyOnDelete, keyKeepFor} {
+	for _, key := range []*config.Key{layout.KeyStore, keyOnDelete, keyKeepFor} {
 		if values.Has(key) {
 			o.Parameters[key.Name] = values.Text(key)
 		}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/pannier-csi/pannier/plugin/backend/kubevirt/kubeapi"
 	"github.com/pannier-csi/pannier/plugin/config"
+	"github.com/pannier-csi/pannier/plugin/layout"
 	"github.com/pannier-csi/pannier/plugin/share"
 	"github.com/pannier-csi/pannier/plugin/volume"
 )
@@ -176,7 +177,7 @@ func (c *Controller) Trash(ctx context.Context) (items []share.TrashItem, err er
 	add := func(r *record) {
 		if t := r.state.Trash; t != nil && r.meta.Deleted.IsZero() {
 			items = append(items, share.TrashItem{
-				ID: r.id(), Name: r.name(), Kind: r.noun, Store: r.origin.Parameters.Text(share.KeyStore), Deleted: t.Deleted, Expires: t.Expires,
+				ID: r.id(), Name: r.name(), Kind: r.noun, Store: r.origin.Parameters.Text(layout.KeyStore), Deleted: t.Deleted, Expires: t.Expires,
 			})
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/pannier-csi/pannier/plugin/config"
+	"github.com/pannier-csi/pannier/plugin/layout"
 	"github.com/pannier-csi/pannier/plugin/nomad"
 	"github.com/pannier-csi/pannier/plugin/share"
 	"github.com/pannier-csi/pannier/plugin/tree"
@@ -31,8 +32,10 @@ const ownFolder = "own folder"
 
 // Backend is the local back end.
 var Backend = share.Backend{
-	Name:      "local",
-	Keys:      config.Keys{KeyPath, keyShared},
+	Scheme: layout.Scheme{
+		Name: "local",
+		Keys: config.Keys{KeyPath, keyShared},
+	},
 	NodeLocal: true,
 	Defaults:  InDataDir("store"),
 	Locate:    locate,
@@ -53,7 +56,7 @@ func InDataDir(name string) func(string) config.Values {
 var errNoPath = volume.Invalid.Errorf(`key "path" is missing; give the store's folder`)
 
 // Folder locates a store that is a folder of this node's own.
-func Folder(s share.Settings) (share.Location, error) {
+func Folder(s layout.Settings) (share.Location, error) {
 	at := share.Location{Path: s.Text(KeyPath), Lasting: lasting}
 	if at.Path == "" {
 		at.Path, at.Make = s.Values[ownFolder], true
@@ -64,7 +67,7 @@ func Folder(s share.Settings) (share.Location, error) {
 	return at, nil
 }
 
-func locate(s share.Settings) (share.Location, error) {
+func locate(s layout.Settings) (share.Location, error) {
 	at, err := Folder(s)
 	switch at.Shared, at.Quota = s.Bool(keyShared), (projects{}); {
 	case err != nil || at.Make && at.Shared:

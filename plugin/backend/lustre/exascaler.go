@@ -11,6 +11,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/pannier-csi/pannier/plugin/config"
+	"github.com/pannier-csi/pannier/plugin/layout"
 	"github.com/pannier-csi/pannier/plugin/share"
 )
 
@@ -43,7 +44,7 @@ func readSections(c *config.Config, sections map[string]*yaml.Node) error {
 		c.Debug = text == "true"
 	}
 	if node := sections[mapSection]; node != nil {
-		if err := c.AddStores(node, slices.Concat(keys, share.CommonKeys())); err != nil {
+		if err := c.AddStores(node, slices.Concat(keys, layout.CommonKeys())); err != nil {
 			return err
 		}
 	}
@@ -110,20 +111,20 @@ func resolve(values config.Values, c *config.Config) error {
 	}
 	name := values.Text(keyConfigName)
 	store, known := c.Stores[name]
-	isStaticID := values.Has(keySource) && values.Has(keyMountPoint) && values.Has(share.KeySubDir)
+	isStaticID := values.Has(keySource) && values.Has(keyMountPoint) && values.Has(layout.KeySubDir)
 	switch {
 	case !known && !isStaticID: // an ID cannot be corrected, and has the address in it
 		return fmt.Errorf("key %q: the plugin's config has no entry %q; add it there, or %s", keyConfigName.Name, name, config.Suggest(name, c.StoreNames()))
 	case !values.Has(keySource) || values.Text(keySource) == store.Values.Text(keySource):
-		return rename(values, keyConfigName, share.KeyStore)
-	case values.Has(share.KeyStore):
+		return rename(values, keyConfigName, layout.KeyStore)
+	case values.Has(layout.KeyStore):
 		return errors.New("keys \"store\" and \"configName\" are both given; keep one")
 	}
 	addOptions(values, store.Values.Text(keyMountOptions))
 	lent := store.Values.Over(nil)
 	delete(lent, share.KeyZone.Name) // it is that of the other address
 	for _, pair := range commonNames {
-		if values.Has(share.KeySubDir) { // a store's owner and mode are for new folders
+		if values.Has(layout.KeySubDir) { // a store's owner and mode are for new folders
 			delete(lent, pair[1].Name)
 		}
 	}
@@ -139,6 +140,6 @@ func staticID(id string) map[string]string {
 	}
 	return map[string]string{
 		keyConfigName.Name: fields[0], keySource.Name: strings.ReplaceAll(fields[1], ";", ":"),
-		keyMountPoint.Name: "/" + fields[2], share.KeySubDir.Name: fields[3],
+		keyMountPoint.Name: "/" + fields[2], layout.KeySubDir.Name: fields[3],
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"strconv"
 
 	"github.com/pannier-csi/pannier/plugin/config"
+	"github.com/pannier-csi/pannier/plugin/layout"
 	"github.com/pannier-csi/pannier/plugin/share"
 )
 
@@ -97,22 +98,22 @@ var (
 		Help: "Use this store for volumes and IDs that name none, if there is no store `default`.",
 	}
 	keyMountPoint = &config.Key{
-		Name: "mountPoint", Places: config.Anywhere, Parse: share.CleanPath,
+		Name: "mountPoint", Places: config.Anywhere, Parse: layout.CleanPath,
 		Help: "Where DDN's driver mounts the file system for itself. Accepted; Pannier's own mounts are below `--data-dir`.",
 	}
 
 	// commonNames pairs DDN's keys with those of every back end that mean the same.
 	commonNames = [][2]*config.Key{
-		{{Name: "exaMountUid", Places: config.Anywhere, Parse: config.Owner, Help: "`uid` by DDN's name."}, share.KeyUID},
-		{{Name: "exaMountGid", Places: config.Anywhere, Parse: config.Owner, Help: "`gid` by DDN's name."}, share.KeyGID},
-		{{Name: "volumeDirPermissions", Places: config.Anywhere, Parse: config.Mode, Help: "`mode` by DDN's name."}, share.KeyMode},
+		{{Name: "exaMountUid", Places: config.Anywhere, Parse: config.Owner, Help: "`uid` by DDN's name."}, layout.KeyUID},
+		{{Name: "exaMountGid", Places: config.Anywhere, Parse: config.Owner, Help: "`gid` by DDN's name."}, layout.KeyGID},
+		{{Name: "volumeDirPermissions", Places: config.Anywhere, Parse: config.Mode, Help: "`mode` by DDN's name."}, layout.KeyMode},
 	}
 
 	keys = slices.Concat(config.Keys{
 		keySource, keyMountOptions, keyStripeCount, keyStripeSize, keyPool, keyLayout, keyProject, keyFirstProject, keyLastProject, keyProjectTries,
 		keyHotNodes, keyCache, keyCacheRule, keyTuning, keyBindMount, share.KeyZone, keyConfigName, keyManagementServers, keyManagementSource,
 		keyCreateStaticDir, keyOldDefault, keyMountPoint,
-		{Name: "tempMountPoint", Places: config.Anywhere, Parse: share.CleanPath, Help: "Accepted, like `mountPoint`."},
+		{Name: "tempMountPoint", Places: config.Anywhere, Parse: layout.CleanPath, Help: "Accepted, like `mountPoint`."},
 		commonNames[0][0], commonNames[1][0], commonNames[2][0],
 	}, refusedKeys)
 

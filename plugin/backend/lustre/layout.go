@@ -36,8 +36,8 @@ type component struct {
 	onMetadata bool
 }
 
-// layout is what new files inherit from a folder.
-type layout struct {
+// striping is what new files inherit from a folder.
+type striping struct {
 	components  []component
 	progressive bool
 }
@@ -172,21 +172,21 @@ func checkComponents(all []component) error {
 }
 
 // layoutOf returns no components if values ask for no layout.
-func layoutOf(values config.Values) (layout, error) {
+func layoutOf(values config.Values) (striping, error) {
 	whole := component{end: endOfFile, pool: values.Text(keyPool)}
 	whole.count, _ = strconv.Atoi(values.Text(keyStripeCount))
 	whole.size, _ = strconv.ParseUint(values.Text(keyStripeSize), 10, 32)
 	switch text := values.Text(keyLayout); text {
 	case "":
-		return layout{}, nil
+		return striping{}, nil
 	case plain:
-		return layout{components: []component{whole}}, nil
+		return striping{components: []component{whole}}, nil
 	default:
 		components, err := readComponents(text, whole)
 		if err != nil {
-			return layout{}, fmt.Errorf("key %q, with stripeSize, %w", keyLayout.Name, err)
+			return striping{}, fmt.Errorf("key %q, with stripeSize, %w", keyLayout.Name, err)
 		}
-		return layout{components, true}, nil
+		return striping{components, true}, nil
 	}
 }
 
@@ -209,7 +209,7 @@ func (c component) encode() []byte {
 }
 
 // encode returns the value of the layout attribute. A progressive one is struct lov_comp_md_v1.
-func (l layout) encode() []byte {
+func (l striping) encode() []byte {
 	if !l.progressive {
 		return l.components[0].encode()
 	}

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/pannier-csi/pannier/plugin/layout"
 	"github.com/pannier-csi/pannier/plugin/mount"
 	"github.com/pannier-csi/pannier/plugin/share"
 	"github.com/pannier-csi/pannier/plugin/tree"
@@ -21,20 +22,22 @@ const managementOption = "management"
 
 // Backend is the Lustre back end.
 var Backend = share.Backend{
-	Name:         "lustre",
-	Keys:         keys,
+	Scheme: layout.Scheme{
+		Name:         "lustre",
+		Keys:         keys,
+		Tidy:         tidy,
+		Resolve:      resolve,
+		DefaultStore: defaultStore,
+		Transport:    regexp.MustCompile(`^(network=[a-z0-9]{1,12}|mgssec=(null|plain|krb5[naip]|sk(n|a|i|pi))|` + managementOption + `=[a-z0-9@.:+_-]+)$`),
+		OldID:        staticID,
+		OldIDIsFirm:  true,
+	},
 	SnapshotKeys: snapshotKeys,
-	Tidy:         tidy,
-	Resolve:      resolve,
-	DefaultStore: defaultStore,
 	Locate:       locate,
-	Transport:    regexp.MustCompile(`^(network=[a-z0-9]{1,12}|mgssec=(null|plain|krb5[naip]|sk(n|a|i|pi))|` + managementOption + `=[a-z0-9@.:+_-]+)$`),
-	OldID:        staticID,
-	OldIDIsFirm:  true,
 	Dialect:      dialect,
 }
 
-func locate(s share.Settings) (share.Location, error) {
+func locate(s layout.Settings) (share.Location, error) {
 	if !s.Has(keySource) {
 		return share.Location{}, volume.Invalid.Errorf(`key "exaFS" is missing; give the file system, such as mgs.example.com@tcp:/fs`)
 	}
@@ -45,7 +48,7 @@ func locate(s share.Settings) (share.Location, error) {
 	return at, nil
 }
 
-func location(s share.Settings) (share.Location, error) {
+func location(s layout.Settings) (share.Location, error) {
 	from, sourceErr := parseSource(s.Text(keySource))
 	options, optionsErr := settle(slices.Concat(s.Configured, s.Given))
 	tuned, tuningErr := tuningOf(s.Values)
@@ -92,7 +95,7 @@ func settle(given mount.Options) (mount.Options, error) {
 }
 
 // managementSource returns the file system as a plugin that is only a controller reaches it.
-func managementSource(s share.Settings, from source, options mount.Options) (_ source, err error) {
+func managementSource(s layout.Settings, from source, options mount.Options) (_ source, err error) {
 	if !s.ControllerOnly {
 		return from, nil
 	}

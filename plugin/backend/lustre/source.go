@@ -6,8 +6,8 @@ import (
 	"regexp"
 	"strings"
 
+	"github.com/pannier-csi/pannier/plugin/layout"
 	"github.com/pannier-csi/pannier/plugin/mount"
-	"github.com/pannier-csi/pannier/plugin/share"
 )
 
 // nid is an address on one of LNet's networks.
@@ -56,7 +56,7 @@ func parseSource(text string) (s source, err error) {
 	if s.servers, err = parseServers(list); err != nil {
 		return s, err
 	}
-	if path, err = share.CleanPath(path); err != nil {
+	if path, err = layout.CleanPath(path); err != nil {
 		return s, err
 	}
 	if s.name, s.folder, _ = strings.Cut(path[1:], "/"); !namePattern.MatchString(s.name) {

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/pannier-csi/pannier/plugin/config"
+	"github.com/pannier-csi/pannier/plugin/layout"
 	"github.com/pannier-csi/pannier/plugin/mount"
 	"github.com/pannier-csi/pannier/plugin/share"
 	"github.com/pannier-csi/pannier/plugin/volume"
@@ -18,19 +19,21 @@ var (
 		Help: "The NFS server's host name, or its IPv4 or IPv6 address.",
 	}
 	keyShare = &config.Key{
-		Name: "share", Places: config.Anywhere, Address: true, Parse: share.CleanPath,
+		Name: "share", Places: config.Anywhere, Address: true, Parse: layout.CleanPath,
 		Help: "The exported path, or a folder below it.",
 	}
 )
 
 // Backend is the NFS back end.
 var Backend = share.Backend{
-	Name:   "nfs",
-	Keys:   config.Keys{keyServer, keyShare},
+	Scheme: layout.Scheme{
+		Name: "nfs",
+		Keys: config.Keys{keyServer, keyShare},
+		Transport: regexp.MustCompile(`^((nfs|mount)?vers=[234](\.[0-2])?|v[34](\.[0-2])?|minorversion=[0-2]|(mount)?port=[0-9]{1,5}|` +
+			`(mount)?proto=(tcp|udp|rdma)6?|tcp|udp|rdma|sec=(sys|none|krb5[ip]?)(:(sys|none|krb5[ip]?))*|xprtsec=(none|m?tls)|(no)?lock|(no)?resvport)$`),
+		OldID: oldID,
+	},
 	Locate: locate,
-	Transport: regexp.MustCompile(`^((nfs|mount)?vers=[234](\.[0-2])?|v[34](\.[0-2])?|minorversion=[0-2]|(mount)?port=[0-9]{1,5}|` +
-		`(mount)?proto=(tcp|udp|rdma)6?|tcp|udp|rdma|sec=(sys|none|krb5[ip]?)(:(sys|none|krb5[ip]?))*|xprtsec=(none|m?tls)|(no)?lock|(no)?resvport)$`),
-	OldID: oldID,
 }
 
 // oldID reads csi-driver-nfs's server#share#subDir#name#onDelete, and its earlier server/share/subDir.
@@ -42,7 +45,7 @@ func oldID(id string) map[string]string {
 	if len(fields) < 3 {
 		return nil
 	}
-	return map[string]string{keyServer.Name: fields[0], keyShare.Name: "/" + fields[1], share.KeySubDir.Name: fields[2]}
+	return map[string]string{keyServer.Name: fields[0], keyShare.Name: "/" + fields[1], layout.KeySubDir.Name: fields[2]}
 }
 
 var (
@@ -53,7 +56,7 @@ var (
 	opposites = map[string]string{"soft": "hard", "softerr": "hard"}
 )
 
-func locate(s share.Settings) (share.Location, error) {
+func locate(s layout.Settings) (share.Location, error) {
 	for _, key := range []*config.Key{keyServer, keyShare} {
 		if !s.Has(key) {
 			return share.Location{}, volume.Invalid.Errorf("key %q is missing; give both server and share", key.Name)

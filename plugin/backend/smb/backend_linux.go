@@ -4,22 +4,15 @@ import (
 	"fmt"
 
 	"github.com/pannier-csi/pannier/plugin/config"
+	"github.com/pannier-csi/pannier/plugin/layout"
 	"github.com/pannier-csi/pannier/plugin/mount"
 	"github.com/pannier-csi/pannier/plugin/share"
 )
 
 // Backend is the SMB back end.
-var Backend = share.Backend{
-	Name:      Scheme.Name,
-	Groups:    true,
-	Keys:      Scheme.Keys,
-	Tidy:      Scheme.Tidy,
-	Locate:    locate,
-	Transport: Scheme.Transport,
-	OldID:     Scheme.OldID,
-}
+var Backend = share.Backend{Scheme: Scheme, Groups: true, Locate: locate}
 
-func locate(s share.Settings) (share.Location, error) {
+func locate(s layout.Settings) (share.Location, error) {
 	// A login of its own keeps the kernel from lending one volume's session to another's credentials. Deferred closes
 	// crash some kernels when mounts go in parallel, and keep the server from renaming a folder.
 	defaults := mount.Options{"nosharesock", "closetimeo=0"}
@@ -35,13 +28,13 @@ func locate(s share.Settings) (share.Location, error) {
 func ownerOptions(values config.Values) mount.Options {
 	mode := 0o777
 	var options mount.Options
-	for _, key := range []*config.Key{share.KeyUID, share.KeyGID} {
+	for _, key := range []*config.Key{layout.KeyUID, layout.KeyGID} {
 		if values.Has(key) {
 			options, mode = append(options, key.Name+"="+values.Text(key), "force"+key.Name), 0o770
 		}
 	}
-	if values.Has(share.KeyMode) {
-		mode = values.Number(share.KeyMode)
+	if values.Has(layout.KeyMode) {
+		mode = values.Number(layout.KeyMode)
 	}
 	return append(options, fmt.Sprintf("dir_mode=0%o", mode), fmt.Sprintf("file_mode=0%o", mode&0o777))
 }

@@ -6,8 +6,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/pannier-csi/pannier/plugin/config"
+	"github.com/pannier-csi/pannier/plugin/layout"
 	"github.com/pannier-csi/pannier/plugin/mount"
-	"github.com/pannier-csi/pannier/plugin/share"
 )
 
 func TestEverySpellingOfASourceIsOne(t *testing.T) {
@@ -26,15 +26,15 @@ func TestALoginComesFromOnePlace(t *testing.T) {
 	secrets := config.Hide(config.Values{"username": `CORP\ann`, "password": "a,b"})
 	ann := mount.Options{"username=ann", "domain=CORP", "password=a,,b"}
 	for name, c := range map[string]struct {
-		settings share.Settings
+		settings layout.Settings
 		want     mount.Options
 	}{
-		"the store's":                 {share.Settings{Secrets: secrets, StoreSecrets: true}, ann},
-		"among the store's options":   {share.Settings{Secrets: config.Hide(config.Values{"mountOptions": "x"}), StoreSecrets: true, Configured: mount.Options{"user=bob%x"}}, mount.Options{"username=bob", "password=x"}},
-		"secrets before flags":        {share.Settings{Secrets: secrets, Given: mount.Options{"user=bob", "pass=x"}}, ann},
-		"flags before the store's":    {share.Settings{Secrets: secrets, StoreSecrets: true, Given: mount.Options{"user=bob%x"}}, mount.Options{"username=bob", "password=x"}},
-		"no password for another":     {share.Settings{Secrets: secrets, StoreSecrets: true, Given: mount.Options{"username=bob"}}, mount.Options{"username=bob", "password="}},
-		"a guest sends none of these": {share.Settings{Secrets: secrets, StoreSecrets: true, Given: mount.Options{"guest"}}, mount.Options{"username=", "password="}},
+		"the store's":                 {layout.Settings{Secrets: secrets, StoreSecrets: true}, ann},
+		"among the store's options":   {layout.Settings{Secrets: config.Hide(config.Values{"mountOptions": "x"}), StoreSecrets: true, Configured: mount.Options{"user=bob%x"}}, mount.Options{"username=bob", "password=x"}},
+		"secrets before flags":        {layout.Settings{Secrets: secrets, Given: mount.Options{"user=bob", "pass=x"}}, ann},
+		"flags before the store's":    {layout.Settings{Secrets: secrets, StoreSecrets: true, Given: mount.Options{"user=bob%x"}}, mount.Options{"username=bob", "password=x"}},
+		"no password for another":     {layout.Settings{Secrets: secrets, StoreSecrets: true, Given: mount.Options{"username=bob"}}, mount.Options{"username=bob", "password="}},
+		"a guest sends none of these": {layout.Settings{Secrets: secrets, StoreSecrets: true, Given: mount.Options{"guest"}}, mount.Options{"username=", "password="}},
 	} {
 		c.settings.Values = config.Values{"source": "//nas/apps"}
 		at, err := locate(c.settings)
