@@ -26,10 +26,11 @@ func Configured() bool { return os.Getenv(api.HTTPAddrEnvName) != "" }
 
 // Discover lists the plugins of the agent's datacenter.
 func Discover(ctx context.Context) ([]Found, error) {
-	client, err := newClient(hclog.NewNullLogger())
+	client, hangUp, err := newClient(hclog.NewNullLogger())
 	if err != nil {
 		return nil, explain(err, "consul-operator.hcl")
 	}
+	defer hangUp()
 	// A stale answer comes even while the servers have no leader.
 	entries, _, err := client.Health().Service(Service, "", false, (&api.QueryOptions{AllowStale: true}).WithContext(ctx))
 	if err != nil {
@@ -46,8 +47,14 @@ func Discover(ctx context.Context) ([]Found, error) {
 	return found, nil
 }
 
-func newClient(log hclog.Logger) (*api.Client, error) {
-	return api.NewClient(api.DefaultConfigWithLogger(log))
+// newClient reads the token's file and the certificates. hangUp closes the connections that the client keeps, of which
+// the agent allows all programs on an address 200.
+func newClient(log hclog.Logger) (client *api.Client, hangUp func(), err error) {
+	config := api.DefaultConfigWithLogger(log)
+	if client, err = api.NewClient(config); err != nil {
+		return nil, nil, err
+	}
+	return client, config.HttpClient.CloseIdleConnections, nil
 }
 
 func explain(err error, policy string) error {

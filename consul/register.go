@@ -49,6 +49,7 @@ type Registration struct {
 	plugin  Plugin
 	log     hclog.Logger
 	client  *api.Client
+	hangUp  func()
 	known   map[string]check // what the agent has, by the checks' names; nil if that is in doubt
 	sent    time.Time
 	problem atomic.Pointer[string]
@@ -56,7 +57,7 @@ type Registration struct {
 
 // NewRegistration prepares a registration. Nothing reaches Consul before Run.
 func NewRegistration(plugin Plugin, log hclog.Logger) *Registration {
-	return &Registration{plugin: plugin, log: log}
+	return &Registration{plugin: plugin, log: log, hangUp: func() {}}
 }
 
 // Problem says why the plugin is not registered, or nothing.
@@ -150,12 +151,13 @@ func (r *Registration) update(ctx context.Context, checks map[string]check) erro
 }
 
 func (r *Registration) register(ctx context.Context, checks map[string]check) error {
-	// A new client reads the token's file and the certificates again.
-	client, err := newClient(r.log)
+	// A new client picks up a new token.
+	client, hangUp, err := newClient(r.log)
 	if err != nil {
 		return err
 	}
-	r.client = client
+	r.hangUp()
+	r.client, r.hangUp = client, hangUp
 	p := r.plugin
 	service := &api.AgentServiceRegistration{
 		ID: p.ID, Name: Service, Address: p.Addr.Addr().String(), Port: int(p.Addr.Port()),

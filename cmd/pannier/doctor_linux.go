@@ -31,7 +31,7 @@ func newDoctor() *cobra.Command {
 				return err
 			}
 			host := doctor.Host{Name: hostName(), Root: "/", Backend: b.Name, DataDir: stores.dataDir, NomadDataDir: nomadDataDir, StoreFlags: stores.words()}
-			if stores.configPath != "" || stores.secretsPath != "" {
+			if stores.configPath+stores.secretsPath+stores.democraticPath != "" || len(stores.dialectValues(b.Name)) > 0 {
 				host.Stores = stores.checkStores
 			}
 			cluster := collect(cmd.Context(), options)

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/pannier-csi/pannier/plugin/volume"
 )
 
 // otherNames holds the name of the driver that each back end replaces. Volumes and kubelet's folders go by it, so it
@@ -78,8 +80,8 @@ var otherFlags = []otherFlag{
 	{name: "csi-version", convert: versionOne, harmless: "all 1.x versions of CSI are served"},
 
 	// KubeVirt's driver
-	{name: "run-node-service", of: ofKubeVirt, toggle: true, ours: "mode", convert: modeWithout(modeController)},
-	{name: "run-controller-service", of: ofKubeVirt, toggle: true, ours: "mode", convert: modeWithout(modeNode)},
+	{name: "run-node-service", of: ofKubeVirt, toggle: true, ours: "mode", convert: modeWithout(volume.ModeController)},
+	{name: "run-controller-service", of: ofKubeVirt, toggle: true, ours: "mode", convert: modeWithout(volume.ModeNode)},
 
 	// klog
 	{name: "v", logging: true, ours: "log-level", convert: levelOfVerbosity},
@@ -132,8 +134,8 @@ func versionOne(values []string) (string, error) {
 func modeOfAll(values []string) (string, error) {
 	values = slices.Compact(slices.Sorted(slices.Values(values)))
 	switch {
-	case slices.Equal(values, []string{modeController, modeNode}):
-		return modeMonolith, nil
+	case slices.Equal(values, []string{volume.ModeController, volume.ModeNode}):
+		return volume.ModeMonolith, nil
 	case len(values) > 1:
 		return "", errors.New("is not known; give controller, node or both")
 	}

@@ -8,9 +8,11 @@ import (
 	"os"
 	"os/signal"
 	"regexp"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
@@ -23,18 +25,11 @@ import (
 	"github.com/pannier-csi/pannier/plugin/web"
 )
 
-const (
-	modeMonolith   = "monolith"
-	modeController = "controller"
-	modeNode       = "node"
-
-	ownSuffix = ".pannier.csi"
-	// watchEvery is how often the config files are looked at.
-	watchEvery = 2 * time.Second
-)
+// watchEvery is how often the config files are looked at.
+const watchEvery = 2 * time.Second
 
 var (
-	modes     = []string{modeMonolith, modeController, modeNode}
+	modes     = []string{volume.ModeMonolith, volume.ModeController, volume.ModeNode}
 	logLevels = []string{"trace", "debug", "info", "warn", "error"}
 )
 
@@ -100,8 +95,8 @@ func (f *serveFlags) check() (string, error) {
 		return "", err
 	}
 	f.mode = strings.ToLower(f.mode)
-	f.controls = f.mode != modeNode
-	f.nodeID, f.driverName = cmp.Or(f.nodeID, os.Getenv("CSI_NODE_ID"), hostName()), cmp.Or(f.driverName, f.backend+ownSuffix)
+	f.controls = f.mode != volume.ModeNode
+	f.nodeID, f.driverName = cmp.Or(f.nodeID, os.Getenv("CSI_NODE_ID"), hostName()), cmp.Or(f.driverName, f.backend+volume.DriverSuffix)
 	switch {
 	case !slices.Contains(backendNames(), f.backend):
 		return "", fmt.Errorf("--backend %q is not known; %s", f.backend, config.Suggest(f.backend, backendNames()))
@@ -120,8 +115,8 @@ func (f *serveFlags) check() (string, error) {
 // instance tells apart the plugins that share a data folder. Nomad gives each type and ID other paths.
 func (f *serveFlags) instance() string {
 	role := f.mode
-	if f.pluginID == "" && role == modeMonolith {
-		role = modeNode
+	if f.pluginID == "" && role == volume.ModeMonolith {
+		role = volume.ModeNode
 	}
 	return role + "." + volume.Key(cmp.Or(f.pluginID, f.driverName))
 }
@@ -137,10 +132,13 @@ func (f *serveFlags) listen(socket string) (net.Listener, error) {
 		return nil, fmt.Errorf("--socket-mode %q is not an octal mode; write one such as 0660", f.socketMode)
 	}
 	listener, err := server.Listen(socket)
-	if err == nil && f.flags.Changed("socket-mode") {
-		err = os.Chmod(socket, os.FileMode(mode))
+	if err != nil || runtime.GOOS == "windows" { // which has no such modes
+		return listener, err
 	}
-	return listener, err
+	if err := os.Chmod(socket, os.FileMode(mode)); err != nil {
+		return listener, fmt.Errorf("--endpoint: %w; name a path on a file system that keeps permissions", err)
+	}
+	return listener, nil
 }
 
 func serve(ctx context.Context, f *serveFlags) error {
@@ -150,12 +148,14 @@ func serve(ctx context.Context, f *serveFlags) error {
 	if err != nil {
 		return err
 	}
-	// Nomad waits 10 s more if the socket is not there at its first look.
-	listener, err := f.listen(socket)
-	if err != nil {
-		return err
+	listen := sync.OnceValues(func() (net.Listener, error) { return f.listen(socket) })
+	// Nomad waits 10 s more if the socket is not there at its first look. But a start that fails must not have taken
+	// the socket from a plugin that serves.
+	if !server.Answers(socket) {
+		if _, err := listen(); err != nil {
+			return err
+		}
 	}
-	defer listener.Close()
 	log := hclog.New(&hclog.LoggerOptions{Name: "pannier", Level: hclog.LevelFromString(f.logLevel), JSONFormat: f.logJSON})
 	o, err := f.open(socket, log)
 	if err != nil {
@@ -168,10 +168,10 @@ func serve(ctx context.Context, f *serveFlags) error {
 		Plugin: plugin, Name: f.driverName, Version: currentVersion(), NodeID: f.nodeID, Topology: o.topology, Zone: o.zone, Log: log,
 		Timeout: func() time.Duration { return live.Current().Duration(config.CallTimeout) },
 	}
-	if f.mode == modeNode {
+	if f.mode == volume.ModeNode {
 		opts.Controller = nil
 	}
-	if f.mode == modeController {
+	if f.mode == volume.ModeController {
 		opts.Node = nil
 	}
 	calls := web.NewCalls()
@@ -186,6 +186,10 @@ func serve(ctx context.Context, f *serveFlags) error {
 		return err
 	}
 	defer stop()
+	listener, err := listen()
+	if err != nil {
+		return err
+	}
 	failed := make(chan error, 1)
 	go func() { failed <- grpcServer.Serve(listener) }()
 	log.Info("serving", "version", currentVersion(), "backend", f.backend, "mode", f.mode, "node", f.nodeID, "socket", socket, "data_dir", f.dataDir)

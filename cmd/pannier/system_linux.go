@@ -21,7 +21,7 @@ import (
 )
 
 const (
-	defaultMode    = modeMonolith
+	defaultMode    = volume.ModeMonolith
 	defaultDataDir = "/var/lib/pannier"
 )
 
@@ -66,7 +66,7 @@ func (f *serveFlags) open(socket string, log hclog.Logger) (opened, error) {
 	}
 	plugin, err := b.Open(share.Options{
 		Backend: b.Backend, Config: live, NodeID: f.nodeID, StateDir: f.stateDir(b.Backend, f.instance()), Orchestrator: task, Log: log,
-		Zone: f.zone, ControllerOnly: f.mode == modeController, NodeOnly: f.mode == modeNode,
+		Zone: f.zone, ControllerOnly: f.mode == volume.ModeController, NodeOnly: f.mode == volume.ModeNode,
 	})
 	janitor := func(ctx context.Context) func() string { return startJanitor(ctx, f, task, plugin, log) }
 	return opened{Plugin: plugin, live: live, topology: b.NodeLocal, zone: f.zone, lacks: b.Lacks, janitor: janitor}, err
@@ -74,7 +74,7 @@ func (f *serveFlags) open(socket string, log hclog.Logger) (opened, error) {
 
 // startJanitor returns what tells the janitor's problem, or nil where there is no janitor.
 func startJanitor(ctx context.Context, f *serveFlags, task *nomad.Task, plugin volume.Plugin, log hclog.Logger) func() string {
-	if f.mode == modeController || task.AllocID == "" {
+	if f.mode == volume.ModeController || task.AllocID == "" {
 		return nil
 	}
 	client, err := task.Client()

@@ -19,7 +19,7 @@ import (
 )
 
 const (
-	defaultMode = modeNode
+	defaultMode = volume.ModeNode
 	// defaultDataDir stands for a folder beside the socket, which is on the host however the plugin is run.
 	defaultDataDir = ""
 )
@@ -42,7 +42,7 @@ func (f *systemFlags) addSystem(flags *pflag.FlagSet) {
 
 // open reads the config and returns the plugin, not yet started.
 func (f *serveFlags) open(socket string, log hclog.Logger) (opened, error) {
-	if f.mode != modeNode {
+	if f.mode != volume.ModeNode {
 		return opened{}, fmt.Errorf("--mode %s needs Linux; run the controller there, and give Windows --mode=node", f.mode)
 	}
 	live, err := f.loadConfig(smb.Scheme.AllKeys(), func(c *config.Config) error {

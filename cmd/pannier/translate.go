@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/hashicorp/go-hclog"
+	"github.com/pannier-csi/pannier/plugin/volume"
 	"github.com/spf13/pflag"
 )
 
@@ -88,7 +89,7 @@ func backendOfName(name string, foreign bool) string {
 	words := strings.FieldsFunc(name, func(r rune) bool { return r == '.' || r == '-' })
 	var found []string
 	for _, backend := range backendNames() {
-		if name == backend+ownSuffix || name != "" && name == otherNames[backend] {
+		if name == backend+volume.DriverSuffix || name != "" && name == otherNames[backend] {
 			return backend
 		}
 		// local and image replace no driver, and a word such as "local" may well be part of a domain.

@@ -168,7 +168,9 @@ func (l *Live) swap() error {
 				l.source.SecretsPath, name, Suggest(name, next.StoreNames()))
 		}
 	}
-	if err := l.source.Complete(next); err != nil {
+	if err := l.source.Complete(next); err != nil && l.source.ConfigPath == "" {
+		return err
+	} else if err != nil {
 		return fmt.Errorf("config file %s: %w", l.source.ConfigPath, err)
 	}
 	l.filled = map[string]bool{"config": len(settings.stores)+len(settings.sections) > 0, "secrets": len(secrets.stores) > 0}

@@ -127,6 +127,12 @@ func TestAReloadSwapsBothFilesOrNeither(t *testing.T) {
 	require.Equal(t, "new", live.Current().Stores["nas"].Secrets.Reveal(password))
 }
 
+func TestMountOptionsThatYAMLCutsAtACommaAreNotShown(t *testing.T) {
+	_, err := config.Load(write(t, t.TempDir(), "stores: {nas: {server: username=a,password=canary}}", ""))
+	require.ErrorContains(t, err, "in quotes")
+	require.NotContains(t, err.Error(), "canary")
+}
+
 func TestASecretNeverPrints(t *testing.T) {
 	store := struct{ hidden config.Store }{config.Store{Secrets: config.Hide(config.Values{"password": "canary"})}}
 	encoded, err := json.Marshal(store.hidden)

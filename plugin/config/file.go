@@ -138,22 +138,6 @@ func resolve(node *yaml.Node) *yaml.Node {
 	return node
 }
 
-// EachPair visits a map. Errors get the key's line.
-func EachPair(node *yaml.Node, visit func(name string, value *yaml.Node) error) error {
-	if node = resolve(node); isEmpty(node) {
-		return nil
-	}
-	if node.Kind != yaml.MappingNode {
-		return lineError{fmt.Errorf("line %d: expected `key: value` lines here; check the indentation and the space after each colon", node.Line)}
-	}
-	for i := 0; i < len(node.Content); i += 2 {
-		if err := visit(node.Content[i].Value, node.Content[i+1]); err != nil {
-			return atLine(node.Content[i], err)
-		}
-	}
-	return nil
-}
-
 func isEmpty(node *yaml.Node) bool { return node.Kind == yaml.ScalarNode && node.Tag == "!!null" }
 
 func setNode(keys Keys, values Values, place Place, name string, node *yaml.Node) error {

@@ -197,6 +197,10 @@ func (ks Keys) unknown(place Place, name string) error {
 		// What looks like a key may be the rest of a password.
 		return fmt.Errorf("unknown key; %s", Suggest(name, known))
 	}
+	// In flow style, YAML reads what follows a comma in unquoted mount options as a key.
+	if option, _, found := strings.Cut(name, "="); found {
+		return fmt.Errorf("unknown key %.80q; write key: value, and put a value that has commas in quotes", option+"=...")
+	}
 	return fmt.Errorf("unknown key %.80q; %s", name, Suggest(name, known))
 }
 

@@ -94,6 +94,8 @@ func (e *examination) findStopped(ctx context.Context, pluginID string) string {
 	stubs = slices.DeleteFunc(stubs, func(job *api.JobListStub) bool {
 		return !job.Stop || job.Type != api.JobTypeSystem && job.Type != api.JobTypeService
 	})
+	// The job of a driver that Pannier replaced may be there too, under the same plugin ID.
+	slices.SortFunc(stubs, func(a, b *api.JobListStub) int { return cmp.Compare(b.JobModifyIndex, a.JobModifyIndex) })
 	for _, stub := range stubs {
 		query.Namespace = stub.Namespace
 		versions, _, _, _ := e.client.Jobs().Versions(stub.ID, false, query)
@@ -129,7 +131,8 @@ func (e *examination) checkOrphans() {
 			id += "-" + volume.Digest(v.ID)[:6]
 		}
 		e.find(OrphanVolume, fmt.Sprintf("volume %q in store %q of %s", v.Name, v.Store, v.PluginID),
-			"Nomad does not know it, so no job can use it and nothing will delete it. Register it, and then `nomad volume delete` it if it is not wanted",
+			"Nomad does not know it, so no job can use it and nothing will delete it. The mend registers it for one writer and with no secrets, "+
+				"so change that if its jobs need more, or `nomad volume delete` it afterwards if it is not wanted",
 			command("printf", "%s", registration(v, namespace, id))+" | nomad volume register -")
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/pannier-csi/pannier/plugin/status"
+	"github.com/pannier-csi/pannier/plugin/volume"
 )
 
 // roles says what this host does for a back end. One with no plugin yet is taken for a node.
@@ -15,7 +16,7 @@ func (e *examination) roles(backend string) (controller, node bool) {
 			return i.Process.Host == e.host.Name && i.Backend == backend && slices.Contains(modes, i.Mode)
 		})
 	}
-	return has("controller", "monolith"), has("node", "monolith") || !has("controller")
+	return has(volume.ModeController, "monolith"), has("node", "monolith") || !has(volume.ModeController)
 }
 
 // checkFormatting leaves xfs out, since only the volumes that ask for it need it, and their error names the program.

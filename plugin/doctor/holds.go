@@ -34,9 +34,12 @@ func (e *examination) checkHolds(ctx context.Context) {
 				e.startPlugin(ctx, volumes[0].PluginID))
 			continue
 		}
+		mend := inPlugin(k.from, []string{"release"}, "--store="+k.store, "--", k.node)
+		if len(e.cluster.Failures) > 0 || !e.cluster.Nomad && k.from.AllocID != "" {
+			mend = "# Nomad's claims may be missing here, so first make sure that no task runs on that node: " + mend
+		}
 		e.find(StaleHold, subject,
-			"it has fallen silent while holding "+some(volumes)+", which blocks deleting. Run the mend if the node is gone for good",
-			inPlugin(k.from, []string{"release"}, "--store="+k.store, "--", k.node))
+			"it has fallen silent while holding "+some(volumes)+", which blocks deleting. Run the mend if the node is gone for good", mend)
 	}
 }
 

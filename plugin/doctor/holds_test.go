@@ -30,3 +30,24 @@ func TestAHoldThatARunningTaskMayNeedIsNeverOfferedForRelease(t *testing.T) {
 		require.Equal(t, c.want, e.Findings[0].Check, name)
 	}
 }
+
+func TestAReleaseIsNotGivenToBePastedWhileClaimsAreUnknown(t *testing.T) {
+	for name, c := range map[string]struct {
+		cluster status.Cluster
+		allocID string
+		pasted  bool
+	}{
+		"Nomad answered":         {status.Cluster{Nomad: true}, "a1", true},
+		"there is no Nomad":      {status.Cluster{}, "", true},
+		"its agent is down":      {status.Cluster{}, "a1", false},
+		"a claim was unreadable": {status.Cluster{Nomad: true, Failures: []string{"cannot read the claims"}}, "a1", false},
+	} {
+		v := &status.Volume{From: &status.Instance{}}
+		v.From.AllocID, v.Holds = c.allocID, []volume.Hold{{Node: "a", Silent: true}}
+		c.cluster.Volumes = []*status.Volume{v}
+		e := examination{cluster: &c.cluster}
+		e.checkHolds(t.Context())
+		require.Contains(t, e.Findings[0].Mend, " release ", name)
+		require.Equal(t, c.pasted, e.Findings[0].Mend[0] != '#', name)
+	}
+}

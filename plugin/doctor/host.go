@@ -16,9 +16,6 @@ import (
 	"github.com/pannier-csi/pannier/plugin/volume"
 )
 
-// A socket's path holds 107 bytes, and Nomad adds /client/csi/plugins/<allocation>/csi.sock to its data_dir.
-const maxNomadDataDir = 107 - 65
-
 // Host says what to check on this machine.
 type Host struct {
 	Name         string
@@ -51,9 +48,9 @@ func (e *examination) checkHost(ctx context.Context) []string {
 	}
 	nomadDirs := e.nomadDataDirs()
 	for _, dir := range nomadDirs {
-		if len(dir) > maxNomadDataDir {
+		if len(dir) > volume.MaxNomadDataDir {
 			e.find(SocketPath, "Nomad's data_dir "+dir,
-				fmt.Sprintf("it is %d bytes long, and no CSI plugin's socket fits below one of more than %d", len(dir), maxNomadDataDir),
+				fmt.Sprintf("it is %d bytes long, and no CSI plugin's socket fits below one of more than %d", len(dir), volume.MaxNomadDataDir),
 				"# drain this node, stop Nomad, move the folder to a short path such as /var/lib/nomad, and set data_dir to that")
 		}
 	}

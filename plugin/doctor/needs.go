@@ -6,6 +6,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/pannier-csi/pannier/plugin/host"
 )
 
 // use is a store or a live mount, with the options that decide what it needs of the host.
@@ -170,8 +172,7 @@ func (e *examination) exists(path string) bool {
 
 // installed ignores PATH, as the kernel does when it calls a helper.
 func (e *examination) installed(program string) bool {
-	return slices.ContainsFunc([]string{"/sbin", "/usr/sbin", "/usr/bin", "/bin", "/usr/local/sbin", "/usr/local/bin"},
-		func(dir string) bool { return e.exists(filepath.Join(dir, program)) })
+	return slices.ContainsFunc(host.ProgramDirs, func(dir string) bool { return e.exists(filepath.Join(dir, program)) })
 }
 
 func (e *examination) running(program string) bool {

@@ -32,6 +32,9 @@ func reload(i *status.Instance) string {
 	if p := i.Process; i.AllocID != "" {
 		return command("nomad", "alloc", "signal", "-namespace", p.Namespace, "-s", "SIGHUP", "-task", p.Task, status.Short(i.AllocID))
 	}
+	if i.Process.PID == 1 { // the number is its container's, and would name the host's init
+		return "# send SIGHUP to the plugin's container on " + i.Host()
+	}
 	return onHostOf(i, "kill -HUP "+strconv.Itoa(i.Process.PID))
 }
 
@@ -119,7 +122,7 @@ func (e *examination) checkNodeIDs() {
 			mend = command("nomad", "job", "inspect", "-namespace", p.Namespace, p.Job) + " | " +
 				command("sed", "-E", `s/"--node-id=[^"]*"/"--node-id=${node.unique.id}"/`) + " | nomad job run -json -detach -"
 			if !p.NodeIDFlag {
-				mend = "# add the argument --node-id=${node.unique.id} to job " + p.Job
+				mend = "# in job " + p.Job + ", give the plugin the node ID ${node.unique.id}, by --node-id or by the flag that gives it one now"
 			}
 		}
 		e.find(DuplicateNodeID, fmt.Sprintf("node ID %q of %s", k.node, cmp.Or(k.pluginID, k.backend)),

@@ -18,7 +18,8 @@ import (
 // root is where a container has the host's files, if it has them.
 var root = "/host"
 
-var programDirs = []string{"/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"}
+// ProgramDirs are where a host keeps its programs.
+var ProgramDirs = []string{"/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"}
 
 // ErrNotInstalled means that neither the host nor the plugin's own PATH has the program.
 var ErrNotInstalled = errors.New("is not installed")
@@ -85,16 +86,16 @@ func (t Tool) Installed() error {
 }
 
 func (t Tool) command(ctx context.Context) (*exec.Cmd, error) {
-	for _, dir := range programDirs {
+	for _, dir := range ProgramDirs {
 		// A link is not followed: it leads to the right place only after the change of root.
 		if _, err := os.Lstat(filepath.Join(root, dir, t.Name)); err == nil {
 			cmd := exec.CommandContext(ctx, filepath.Join(dir, t.Name), t.Args...)
 			cmd.SysProcAttr = &syscall.SysProcAttr{Chroot: root}
-			cmd.Env = []string{"PATH=" + strings.Join(programDirs, ":"), "LC_ALL=C"}
+			cmd.Env = []string{"PATH=" + strings.Join(ProgramDirs, ":"), "LC_ALL=C"}
 			return cmd, nil
 		}
 	}
-	for _, dir := range append(filepath.SplitList(os.Getenv("PATH")), programDirs...) {
+	for _, dir := range append(filepath.SplitList(os.Getenv("PATH")), ProgramDirs...) {
 		if path, err := exec.LookPath(filepath.Join(dir, t.Name)); err == nil {
 			cmd := exec.CommandContext(ctx, path, t.Args...)
 			cmd.Env = append(os.Environ(), "LC_ALL=C")

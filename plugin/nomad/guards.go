@@ -3,14 +3,20 @@ package nomad
 import (
 	"context"
 	"net/url"
+	"strconv"
 	"time"
 
 	"github.com/hashicorp/nomad/api"
 
+	"github.com/pannier-csi/pannier/plugin/pace"
 	"github.com/pannier-csi/pannier/plugin/volume"
 )
 
-const apiPatience = 10 * time.Second
+const (
+	apiPatience = 10 * time.Second
+	// commitTime is how long Nomad gets to record a volume after the plugin has made it.
+	commitTime = 2 * time.Second
+)
 
 // CheckRepeat guards a create that found its name taken. Nomad sends no create for a volume that it knows, so if it
 // has this one, the call is for another of the same name, most likely in another namespace.
@@ -18,12 +24,22 @@ func (t *Task) CheckRepeat(ctx context.Context, name, id string) error {
 	if t.AllocID == "" {
 		return nil
 	}
+	if err := t.checkUnknown(ctx, name, id); err != nil {
+		return err
+	}
+	// Of two creates that come together, the second is here before Nomad has recorded the first.
+	pace.Sleep(ctx, commitTime)
+	return t.checkUnknown(ctx, name, id)
+}
+
+func (t *Task) checkUnknown(ctx context.Context, name, id string) error {
 	ctx, cancel := context.WithTimeout(ctx, apiPatience)
 	defer cancel()
 	client, err := t.Client()
 	var known []*api.CSIVolumeListStub
 	if err == nil {
-		known, _, err = client.CSIVolumes().List((&api.QueryOptions{Namespace: api.AllNamespacesNamespace}).WithContext(ctx))
+		query := &api.QueryOptions{Namespace: api.AllNamespacesNamespace, Filter: "ExternalID == " + strconv.Quote(id)}
+		known, _, err = client.CSIVolumes().List(query.WithContext(ctx))
 	}
 	if err != nil {
 		return volume.Exists.Errorf("a volume named %q exists, and Nomad's API would not say whether another namespace has it (%v); choose another name, "+

@@ -45,12 +45,13 @@ type Janitor struct {
 }
 
 type watched struct {
-	mounts []volume.Mount
-	next   time.Time // when to ask again
-	over   time.Time // since when every answer has been that it is over
+	mounts  []volume.Mount
+	next    time.Time // when to ask again
+	over    time.Time // since when every answer has been that it is over
+	failure error     // of the last question
 }
 
-// Problem says why the last question to Nomad failed, or nothing.
+// Problem says why Nomad would not tell about one of the allocations, or nothing.
 func (j *Janitor) Problem() string {
 	if problem := j.problem.Load(); problem != nil {
 		return *problem
@@ -77,13 +78,14 @@ func (j *Janitor) Run(ctx context.Context, again <-chan os.Signal) {
 // Sweep asks about the allocations that are due at now, and unmounts for those that have been over for long enough.
 func (j *Janitor) Sweep(ctx context.Context, now time.Time) {
 	j.watch()
+	defer j.note()
 	inhabited := sync.OnceValues(Inhabited)
 	for id, w := range j.allocs {
 		if now.Before(w.next) || ctx.Err() != nil {
 			continue
 		}
 		fate, err := j.fate(ctx, id)
-		j.note(err)
+		w.failure = err
 		if !fate.Over() {
 			w.over, w.next = time.Time{}, now.Add(recheckUnsettled)
 			// No answer may be a restart of the client; a refusal lasts until someone changes a policy.
@@ -149,13 +151,17 @@ func (j *Janitor) fate(ctx context.Context, id string) (Fate, error) {
 	return Forgotten, nil
 }
 
-func (j *Janitor) note(err error) {
+func (j *Janitor) note() {
 	problem := ""
-	if err != nil && !errors.Is(err, context.Canceled) {
-		problem = err.Error()
+	for _, w := range j.allocs {
+		if w.failure != nil && !errors.Is(w.failure, context.Canceled) {
+			problem = max(problem, w.failure.Error()) // the same one each time
+		}
+	}
+	if problem != "" {
 		j.warn.Do(func() {
 			j.Log.Warn("cannot tell whether a mount's allocation has ended, so the mount stays; "+
-				"with ACLs on, give the job the policy consul/acl/nomad-plugin.hcl", "error", err)
+				"with ACLs on, give the job the policy consul/acl/nomad-plugin.hcl", "error", problem)
 		})
 	}
 	j.problem.Store(&problem)

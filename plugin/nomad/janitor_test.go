@@ -98,8 +98,10 @@ func TestJanitorUnmountsOnlyForAllocationsThatCannotBeWriting(t *testing.T) {
 	t.Run("one that the token cannot see is not forgotten", func(t *testing.T) {
 		j := janitor()
 		j.Client = clientWith(t, c, "narrow", `namespace "default" { capabilities = ["read-job"] }`)
-		require.Empty(t, swept(t, j, []string{done}, 0, time.Hour, 2*time.Hour))
+		require.Empty(t, swept(t, j, []string{done, own}, 0, time.Hour, 2*time.Hour))
 		require.Contains(t, j.Problem(), "Permission denied")
+		swept(t, j, nil, 0)
+		require.Empty(t, j.Problem(), "its mount has gone")
 	})
 	t.Run("a Nomad that does not run this plugin is not believed", func(t *testing.T) {
 		j := janitor()

@@ -8,10 +8,18 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+
+	"github.com/pannier-csi/pannier/plugin/volume"
 )
 
-// maxSocketPath is the kernel's limit.
-const maxSocketPath = 107
+// Answers reports whether a process listens on the socket.
+func Answers(socket string) bool {
+	conn, err := net.Dial("unix", socket)
+	if err == nil {
+		_ = conn.Close()
+	}
+	return err == nil
+}
 
 // SocketPath reads an endpoint in any of its usual spellings.
 func SocketPath(endpoint string) (string, error) {
@@ -31,8 +39,9 @@ func SocketPath(endpoint string) (string, error) {
 		return "", fmt.Errorf("--endpoint %q is not a Unix socket; write it as unix:///path/csi.sock", endpoint)
 	}
 	socket, err := filepath.Abs(socket)
-	if len(socket) > maxSocketPath {
-		return "", fmt.Errorf("--endpoint: the socket's path has %d bytes and the limit is %d; shorten it (under Nomad, keep data_dir to 42 bytes)", len(socket), maxSocketPath)
+	if len(socket) > volume.MaxSocketPath {
+		return "", fmt.Errorf("--endpoint: the socket's path has %d bytes and the limit is %d; shorten it (under Nomad, keep data_dir to %d bytes)",
+			len(socket), volume.MaxSocketPath, volume.MaxNomadDataDir)
 	}
 	return socket, err
 }

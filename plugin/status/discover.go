@@ -26,6 +26,7 @@ func (c *collector) discover(ctx context.Context) {
 		inNomad = append(inNomad, &Instance{Address: addr})
 	}
 	c.visit(ctx, append(inConsul, inNomad...))
+	c.readPlugins(ctx)
 	if len(c.Addrs) == 0 {
 		c.visit(ctx, c.unlisted(ctx))
 	}
@@ -55,14 +56,21 @@ func askConsul(ctx context.Context) (instances []*Instance, err error) {
 // visit gets the reports of the instances whose addresses are new.
 func (c *collector) visit(ctx context.Context, instances []*Instance) {
 	unwanted := func(i *Instance) bool { return c.PluginID != "" && i.Mode != "" && i.PluginID != c.PluginID }
-	seen := map[string]bool{}
+	byAddress := map[string]*Instance{}
 	for _, i := range c.Instances {
-		seen[i.Address] = true
+		byAddress[i.Address] = i
 	}
+	behind := map[*Instance]*Instance{}
 	instances = slices.DeleteFunc(instances, func(i *Instance) bool {
-		repeated := seen[i.Address]
-		seen[i.Address] = true
-		return repeated || unwanted(i)
+		if unwanted(i) {
+			return true
+		}
+		if first := byAddress[i.Address]; first != nil {
+			behind[i] = first
+			return true
+		}
+		byAddress[i.Address] = i
+		return false
 	})
 	// All at once: each is another host, and a dead one takes the whole timeout.
 	var wg sync.WaitGroup
@@ -76,5 +84,18 @@ func (c *collector) visit(ctx context.Context, instances []*Instance) {
 		})
 	}
 	wg.Wait()
-	c.Instances = append(c.Instances, slices.DeleteFunc(instances, unwanted)...)
+	for _, i := range instances {
+		// One plugin may be listed under two addresses.
+		same := func(other *Instance) bool {
+			return i.AllocID != "" && i.Answered() && other.Answered() && other.Identity == i.Identity
+		}
+		if !unwanted(i) && !i.impostor() && !slices.ContainsFunc(c.Instances, same) {
+			c.Instances = append(c.Instances, i)
+		}
+	}
+	for i, first := range behind {
+		if first.Answered() && (i.Node != "" && i.Node != first.Node || i.AllocID != "" && i.AllocID != first.AllocID) {
+			c.note("several plugins are listed at %s, and only the one on %s was asked; give each an --http-addr that other hosts reach", i.Address, first.Host())
+		}
+	}
 }

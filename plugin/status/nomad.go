@@ -25,8 +25,6 @@ import (
 	"github.com/pannier-csi/pannier/plugin/web"
 )
 
-const providerSuffix = ".pannier.csi"
-
 // Explain adds the mend to an error of Nomad's API.
 func Explain(err error) error {
 	switch nomad.StatusCode(err) {
@@ -52,8 +50,8 @@ func Query(ctx context.Context, namespace string) (*api.QueryOptions, context.Ca
 func (c *collector) askNomad(ctx context.Context) bool {
 	query, cancel := Query(ctx, api.AllNamespacesNamespace)
 	defer cancel()
-	stubs, _, err := c.Client.CSIPlugins().List(query)
-	if err == nil {
+	var err error
+	if c.listed, _, err = c.Client.CSIPlugins().List(query); err == nil {
 		c.Registered, _, err = c.Client.CSIVolumes().List(query)
 	}
 	if err != nil {
@@ -64,8 +62,20 @@ func (c *collector) askNomad(ctx context.Context) bool {
 		say("cannot ask Nomad, so its volumes and claims are left out: %v", Explain(err))
 		return false
 	}
-	Each(stubs, func(stub *api.CSIPluginListStub) {
-		if !strings.HasSuffix(stub.Provider, providerSuffix) || c.PluginID != "" && stub.ID != c.PluginID {
+	return true
+}
+
+// readPlugins gets Nomad's view of Pannier's plugins. One that stands in for another driver goes by that one's name.
+func (c *collector) readPlugins(ctx context.Context) {
+	ours := map[string]bool{}
+	for _, i := range c.Instances {
+		ours[i.PluginID] = true
+	}
+	for _, stub := range c.Registered {
+		ours[stub.PluginID] = ours[stub.PluginID] || volume.Ours(stub.ExternalID)
+	}
+	Each(c.listed, func(stub *api.CSIPluginListStub) {
+		if !ours[stub.ID] && !strings.HasSuffix(stub.Provider, volume.DriverSuffix) || c.PluginID != "" && stub.ID != c.PluginID {
 			return
 		}
 		query, cancel := Query(ctx, "")
@@ -79,7 +89,6 @@ func (c *collector) askNomad(ctx context.Context) bool {
 		defer c.mu.Unlock()
 		c.Plugins[stub.ID] = plugin
 	})
-	return true
 }
 
 // failUnlessGone passes over a thing that went between its listing and its reading.
@@ -106,7 +115,7 @@ func (c *collector) nomadServices(ctx context.Context) (instances []*Instance) {
 			c.failUnlessGone(err, "the services")
 		}
 		for _, s := range services {
-			instances = append(instances, &Instance{Address: net.JoinHostPort(s.Address, strconv.Itoa(s.Port))})
+			instances = append(instances, &Instance{Address: net.JoinHostPort(s.Address, strconv.Itoa(s.Port)), registrant: s.AllocID})
 		}
 	}
 	return instances
@@ -116,12 +125,12 @@ func (c *collector) nomadServices(ctx context.Context) (instances []*Instance) {
 func (c *collector) unlisted(ctx context.Context) (instances []*Instance) {
 	missing := map[[2]string]web.Identity{}
 	for id, plugin := range c.Plugins {
-		for mode, infos := range map[string]map[string]*api.CSIInfo{"controller": plugin.Controllers, "node": plugin.Nodes} {
+		for mode, infos := range map[string]map[string]*api.CSIInfo{volume.ModeController: plugin.Controllers, volume.ModeNode: plugin.Nodes} {
 			for _, info := range infos {
 				key := [2]string{id, info.AllocID}
 				identity := web.Identity{PluginID: id, AllocID: info.AllocID, Mode: mode}
 				if _, both := missing[key]; both {
-					identity.Mode = "monolith"
+					identity.Mode = volume.ModeMonolith
 				}
 				if info.Healthy {
 					missing[key] = identity
@@ -171,7 +180,7 @@ func (c *collector) listNomad(ctx context.Context) (volumes []*Volume) {
 	var claimed []*Volume
 	for _, stub := range c.Registered {
 		// Nomad forgets a plugin whose job is stopped, which is just when its volumes get stuck.
-		ours := strings.HasSuffix(stub.Provider, providerSuffix) || volume.Ours(stub.ExternalID)
+		ours := strings.HasSuffix(stub.Provider, volume.DriverSuffix) || volume.Ours(stub.ExternalID)
 		if !found[stub.PluginID] && (!ours || len(c.Addrs) > 0) || c.PluginID != "" && stub.PluginID != c.PluginID {
 			continue
 		}

@@ -69,16 +69,21 @@ func (i *Instance) fetch(ctx context.Context) error {
 	return nil
 }
 
+// impostor reports whether what answered is not of the allocation that listed it.
+func (i *Instance) impostor() bool {
+	return i.Answered() && i.registrant != "" && i.AllocID != i.registrant
+}
+
 // report gets a plugin's report, and then its details if those take a token.
 func (c *collector) report(ctx context.Context, i *Instance) error {
 	if err := i.fetch(ctx); err != nil {
 		return fmt.Errorf("no report from %s: %w", i.Address, err)
 	}
-	if i.Detailed {
+	if i.Detailed || i.impostor() {
 		return nil
 	}
 	err := errors.New("its details need a token; give the plugin --http-token-path and this command --token-path")
-	if c.Token != "" {
+	if c.Token != "" && i.registrant == "" {
 		i.token = c.Token
 		if err = i.fetch(ctx); err == nil {
 			return nil

@@ -39,6 +39,8 @@ type Instance struct {
 	Error   string `json:"error,omitempty"` // why it gave no report, or no details
 
 	token string
+	// registrant is the allocation that put it among Nomad's services, which any job can do.
+	registrant string
 }
 
 // Answered reports whether the plugin gave a report, with details or not.
@@ -101,6 +103,7 @@ type Cluster struct {
 type collector struct {
 	Options
 	readers chan struct{} // Nomad refuses a caller's connections beyond the hundredth
+	listed  []*api.CSIPluginListStub
 	mu      sync.Mutex
 	Cluster
 }

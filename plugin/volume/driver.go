@@ -172,3 +172,20 @@ type Plugin struct {
 	// Start begins the background work, and Close ends it. Close unmounts nothing.
 	Start, Close func()
 }
+
+// The modes in which a plugin runs, as Nomad's csi_plugin block names them.
+const (
+	ModeMonolith   = "monolith"
+	ModeController = "controller"
+	ModeNode       = "node"
+)
+
+// DriverSuffix ends a plugin's name, unless it is given another.
+const DriverSuffix = ".pannier.csi"
+
+const (
+	// MaxSocketPath is the kernel's limit, in bytes.
+	MaxSocketPath = 107
+	// MaxNomadDataDir leaves room for the /client/csi/plugins/<allocation>/csi.sock that Nomad adds.
+	MaxNomadDataDir = MaxSocketPath - 65
+)

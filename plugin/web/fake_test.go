@@ -6,6 +6,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/pannier-csi/pannier/plugin/volume"
@@ -19,6 +20,7 @@ type fakeStore struct {
 	leader   *fakeDriver
 	until    time.Time
 	hang     chan struct{} // if set, listings wait for it
+	flaky    atomic.Bool   // fails the next election
 	listings atomic.Int64
 	visits   atomic.Int64
 }
@@ -61,6 +63,9 @@ func (*fakeDriver) Mounts() []volume.Mount {
 
 func (d *fakeDriver) Elect(_ context.Context, store string, term time.Duration) (won bool, _ error) {
 	s := d.store(store)
+	if s.flaky.Swap(false) {
+		return false, syscall.EIO
+	}
 	s.change(func() {
 		if won = s.leader == d || time.Now().After(s.until); won {
 			s.leader, s.until = d, time.Now().Add(term)
@@ -87,6 +92,9 @@ func (d *fakeDriver) Usage(ctx context.Context, id string, pace func(context.Con
 	var store, name string
 	if _, err := fmt.Sscanf(id, "%q %q", &store, &name); err != nil {
 		return usage, err
+	}
+	if name == "damaged" {
+		return usage, syscall.EIO
 	}
 	s := d.store(store)
 	s.change(func() { usage = volume.Usage{Files: s.files[name], Bytes: 10 * s.files[name]} })

@@ -19,10 +19,10 @@ type Identity struct {
 }
 
 // Controls reports whether the plugin makes and removes volumes.
-func (i Identity) Controls() bool { return i.Mode != "node" }
+func (i Identity) Controls() bool { return i.Mode != volume.ModeNode }
 
 // Publishes reports whether the plugin mounts volumes.
-func (i Identity) Publishes() bool { return i.Mode != "controller" }
+func (i Identity) Publishes() bool { return i.Mode != volume.ModeController }
 
 // AccessFile is where, below its allocation's shared folder, the plugin leaves its Access.
 func (i Identity) AccessFile() string {

@@ -95,9 +95,6 @@ func (s *Server) Run(ctx context.Context) {
 
 var severity = map[volume.State]int{volume.Passing: 0, volume.Warning: 1, volume.Critical: 2}
 
-// Worse reports whether a is worse than b.
-func Worse(a, b volume.State) bool { return severity[a] > severity[b] }
-
 // visible leaves out what only a detailed answer has: a reason may quote a path, and an inline store's name is a
 // volume's address.
 func visible(stores []volume.Health, detailed bool) []volume.Health {
@@ -120,7 +117,7 @@ func (s *Server) report(detailed bool) Report {
 		report.State = volume.Warning
 	}
 	for _, store := range stores {
-		if Worse(store.State, report.State) {
+		if severity[store.State] > severity[report.State] {
 			report.State = store.State
 		}
 	}

@@ -153,15 +153,17 @@ func (w *walker) step(ctx context.Context, shared bool) {
 }
 
 // lead takes or renews the lease that makes this plugin the only one to measure a shared store.
-func (w *walker) lead(ctx context.Context) (err error) {
+func (w *walker) lead(ctx context.Context) error {
 	if !w.shared {
 		return nil
 	}
 	if time.Since(w.asked) >= renewEvery {
 		w.asked = time.Now()
-		if w.elected, err = w.survey.inspector.Elect(ctx, w.store, leaseTerm); err != nil {
+		elected, err := w.survey.inspector.Elect(ctx, w.store, leaseTerm)
+		if err != nil {
 			return err
 		}
+		w.elected = elected
 	}
 	if !w.elected {
 		return errDeposed
@@ -204,13 +206,18 @@ func (w *walker) round(ctx context.Context) error {
 		switch kind := volume.KindOf(err); {
 		case err == nil:
 			m.usage.Store(&Usage{Bytes: usage.Bytes, Files: usage.Files, Measured: time.Now()})
-		case errors.Is(err, errDeposed), kind == volume.Unreachable, kind == volume.TimedOut:
+		case errors.Is(err, errDeposed), kind == volume.Unreachable && w.sick(), kind == volume.TimedOut:
 			return err
 		default:
 			w.survey.log.Debug("cannot measure a volume", "volume", m.id, "error", err)
 		}
 	}
 	return nil
+}
+
+// sick tells a store that has gone from one volume that cannot be read, which must not keep the others from their turn.
+func (w *walker) sick() bool {
+	return slices.ContainsFunc(w.survey.inspector.Health(), func(h volume.Health) bool { return h.Store == w.store && h.State == volume.Critical })
 }
 
 func (w *walker) list(ctx context.Context) (results, error) {

@@ -106,3 +106,17 @@ func TestADeadStoreIsAskedOnceAndHoldsUpNoOther(t *testing.T) {
 		require.Zero(t, down.listings.Load())
 	})
 }
+
+func TestADamagedVolumeOrAFailedElectionLosesNoMeasurement(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		nas := newStore("nas", true, map[string]int64{"damaged": 1, "sound": 7})
+		s := startSurvey(t.Context(), nas)
+		time.Sleep(10 * time.Second)
+		nas.flaky.Store(true)
+		for range 90 {
+			require.EqualValues(t, 7, filesOf(s, "nas", "sound"))
+			time.Sleep(time.Second)
+		}
+		require.False(t, nas.flaky.Load())
+	})
+}

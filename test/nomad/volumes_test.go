@@ -5,7 +5,9 @@ package nomad_test
 import (
 	"fmt"
 	"os"
+	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	nomad "github.com/hashicorp/nomad/api"
@@ -41,6 +43,7 @@ func (c *cluster) testVolumes(t *testing.T, plugin *lab.Job) {
 	t.Run("ExpandKeepsAMountedVolumeUsable", c.expandKeepsAMountedVolumeUsable)
 	t.Run("DeleteInUseIsRefused", c.deleteInUseIsRefused)
 	t.Run("SnapshotAndCloneAreCopies", c.snapshotAndCloneAreCopies)
+	t.Run("OfCreatesOfOneNameThatComeTogetherOneWins", c.ofCreatesOfOneNameThatComeTogetherOneWins)
 	t.Run("OneNameInTwoNamespacesSharesNothing", c.oneNameInTwoNamespacesSharesNothing)
 	t.Run("ReplacingThePluginLosesNoWrite", func(t *testing.T) {
 		c.create(t, "replaced")
@@ -195,6 +198,25 @@ func (c *cluster) oneNameInTwoNamespacesSharesNothing(t *testing.T) {
 	c.MustCLI(t, strings.Replace(spec, `name      = "twin"`, `name = "other.twin"`, 1), "volume", "create", "-")
 	require.Empty(t, c.run(t, lab.Task{Namespace: "other", Volume: "twin", Script: "ls /data"}))
 	require.Equal(t, "private", c.sh(t, "twin", "ls /data"))
+}
+
+func (c *cluster) ofCreatesOfOneNameThatComeTogetherOneWins(t *testing.T) {
+	var all sync.WaitGroup
+	errs := make([]error, 8)
+	for i := range errs {
+		all.Go(func() {
+			_, _, errs[i] = c.Nomad.CSIVolumes().Create(&nomad.CSIVolume{
+				ID: fmt.Sprint("rival-", i), Name: "rival", PluginID: c.plugin,
+				RequestedCapabilities: []*nomad.CSIVolumeCapability{{AccessMode: singleWriter, AttachmentMode: nomad.CSIVolumeAttachmentModeFilesystem}},
+			}, nil)
+		})
+	}
+	all.Wait()
+	refused := slices.DeleteFunc(errs, func(err error) bool { return err == nil })
+	require.Len(t, refused, len(errs)-1)
+	for _, err := range refused {
+		require.ErrorContains(t, err, "would share their data")
+	}
 }
 
 func TestUnsharedVolumesKeepJobsOnTheirNode(t *testing.T) {
