@@ -19,6 +19,11 @@ import (
 // Reach returns an address of host that takes connections on port. The kernel needs an address rather than a name,
 // and a mount that waits for a dead server cannot be interrupted, while this can.
 func Reach(ctx context.Context, host, port string) (netip.Addr, error) {
+	return Greet(ctx, host, port, nil)
+}
+
+// Greet is Reach for a server that must also answer hello, if only by hanging up.
+func Greet(ctx context.Context, host, port string, hello []byte) (netip.Addr, error) {
 	dialer := net.Dialer{Timeout: 10 * time.Second}
 	conn, err := dialer.DialContext(ctx, "tcp", net.JoinHostPort(host, port))
 	if lookup, ok := errors.AsType[*net.DNSError](err); ok {
@@ -31,6 +36,15 @@ func Reach(ctx context.Context, host, port string) (netip.Addr, error) {
 		return netip.Addr{}, err
 	}
 	defer conn.Close()
+	if hello != nil {
+		ctx, cancel := context.WithTimeout(ctx, time.Minute)
+		defer cancel()
+		defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+		_, _ = conn.Write(hello)
+		if _, err := conn.Read(make([]byte, 1024)); errors.Is(err, net.ErrClosed) {
+			return netip.Addr{}, volume.Unreachable.Errorf("the server is unreachable: it takes connections and does not answer; check the service on %s", host)
+		}
+	}
 	peer, err := netip.ParseAddrPort(conn.RemoteAddr().String())
 	return peer.Addr().Unmap(), err
 }

@@ -76,13 +76,7 @@ func (e *entry) discard() error {
 	parent, err := e.st.dir(lockName(e.id))
 	if err == nil {
 		defer parent.Close()
-		err = parent.Rename(e.id.Generation, trash, item.String())
-		// An SMB server refuses while a file below is open, and a client closes files a moment after its program does.
-		for pause := 10 * time.Millisecond; e.st.NoOwners && stillOpen(err) && pause < 4*time.Second; pause *= 2 {
-			time.Sleep(pause)
-			e.st.monitor.progress()
-			err = parent.Rename(e.id.Generation, trash, item.String())
-		}
+		err = e.st.renameWhenClosed(func() error { return parent.Rename(e.id.Generation, trash, item.String()) }, stillOpen)
 	}
 	switch {
 	case e.st.NoOwners && stillOpen(err):
@@ -107,6 +101,18 @@ func (e *entry) deletedAt() time.Time {
 		}
 	}
 	return time.Now()
+}
+
+// renameWhenClosed repeats a rename for a few seconds. An SMB server refuses one while a file that it concerns is open,
+// and a client closes files a moment after its program does.
+func (st *store) renameWhenClosed(rename func() error, open func(error) bool) error {
+	err := rename()
+	for pause := 10 * time.Millisecond; st.NoOwners && open(err) && pause < 4*time.Second; pause *= 2 {
+		time.Sleep(pause)
+		st.monitor.progress()
+		err = rename()
+	}
+	return err
 }
 
 func stillOpen(err error) bool { return errors.Is(err, fs.ErrPermission) || errors.Is(err, unix.EBUSY) }

@@ -83,7 +83,9 @@ func (e *entry) save() error {
 	if err := writeRecord(e.dir, temp, e.meta, durable); err != nil {
 		return err
 	}
-	return e.dir.Rename(temp, e.dir, layout.MetaFile)
+	// An SMB client that is refused removes the old record first, whose name then stays taken until its readers are done.
+	return e.st.renameWhenClosed(func() error { return e.dir.Rename(temp, e.dir, layout.MetaFile) },
+		func(err error) bool { return stillOpen(err) || missing(err) })
 }
 
 // generations lists the IDs under a key. There is one, unless the trash gave back a name that was in use again.

@@ -45,6 +45,13 @@ func (e *entry) deleted(err error) error {
 	return err
 }
 
+// refresh is for a caller that lists the holds without having changed one, which would have done the same.
+func (hs holds) refresh() {
+	if hs.e.st.Shared && !hs.e.st.FreshListings {
+		_ = hs.Refresh() // the listing tells of any failure
+	}
+}
+
 func (hs holds) list() ([]layout.Hold, error) {
 	names, err := sortedNames(hs.Dir)
 	return layout.ParseHolds(names), err
@@ -85,6 +92,7 @@ func (st *store) rebooted(h layout.Hold, seen time.Time) bool {
 // so of two that race at least one sees the other. firstSeen is the call's memory of its rivals' heartbeats.
 func (hs holds) claim(h layout.Hold, firstSeen map[string]time.Time) error {
 	if len(firstSeen) > 0 { // waiting already: stay out of the way of other claims
+		hs.refresh()
 		if err := hs.checkRivals(h, firstSeen); err != nil {
 			return err
 		}
@@ -176,6 +184,7 @@ func (e *entry) describeHolds(visit func(hs holds, h layout.Hold, described volu
 		return err
 	}
 	defer hs.Close()
+	hs.refresh()
 	all, err := hs.list()
 	for _, h := range all {
 		seen, err := hs.lastSeen(h)

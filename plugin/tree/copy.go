@@ -168,6 +168,13 @@ func (c *copier) entry(ctx context.Context, in *folder, name string) (*folder, e
 		return nil, ofSource("it", err)
 	}
 	defer src.close()
+	// Opening a file makes an NFS client check it with the server. Nothing does so for a folder that is opened through its
+	// handle, which would be listed as this client last saw it.
+	if c.remote && !c.smb && src.kind() != unix.S_IFREG {
+		if err := src.stat(unix.AT_STATX_FORCE_SYNC); err != nil {
+			return nil, ofSource("it", err)
+		}
+	}
 	if src.kind() == unix.S_IFDIR {
 		return c.folder(&src, in, name)
 	}

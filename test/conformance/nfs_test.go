@@ -3,6 +3,7 @@
 package conformance
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -55,11 +56,31 @@ func (nfsServer) MountsAreHardAndOfTheVersionAskedFor(r *rig) {
 	_, options := n.mount(v).options()
 	require.Subset(r, options, []string{"hard", r.options[0]})
 
-	_, options = n.mount(v.flagged("nfsvers=4.1,timeo=123")).options()
-	require.Subset(r, options, []string{"hard", "vers=4.1", "timeo=123"})
+	_, options = n.mount(v.flagged("nfsvers=4.1,timeo=123,actimeo=600,acdirmax=5,newer,sloppy")).options()
+	require.Subset(r, options, []string{"hard", "vers=4.1", "timeo=123", "acregmax=600", "acdirmax=5"})
 
 	_, options = n.mount(n.create(volume{name: "plain", params: r.newExport("/nfs").keys})).options()
 	require.Subset(r, options, []string{"hard", "vers=4.2"})
+}
+
+func (nfsServer) AServerWithTwoKindsOfAddressIsMountedByTheOneItExportsTo(r *rig) {
+	r.store = r.newExport("/ipv4", r.options...).at("nas46.lab.test")
+	n := r.start()
+	n.holds(n.fill(volume{name: "db"}, "rows"), "rows")
+}
+
+func (nfsServer) ACopyHasWhatAnotherClientWroteAMomentAgo(r *rig) {
+	r.options = append(r.options, "actimeo=600")
+	n := r.start()
+	v := n.fill(volume{name: "db"}, "rows")
+	sub := filepath.Join(r.dataDir("rows"), "sub")
+	for _, name := range []string{"first", "second"} {
+		r.write(filepath.Join(sub, name), "")
+		for i := range 2 { // the second leaves the listing in the client's cache
+			n.create(volume{name: fmt.Sprint(name, i), cloneOf: v.id})
+		}
+		require.Len(r, r.glob(r.base, "volumes/*/*/data/sub", name), 3)
+	}
 }
 
 func (nfsServer) OtherPluginsVolumesAndFilesWorkUnchanged(r *rig) {

@@ -13,6 +13,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
@@ -127,6 +128,16 @@ func (smbServer) ConfiguredCredentialsGoOnlyToTheirServer(r *rig) {
 		require.Error(r, n.mountError(v.flagged(flag)), flag)
 	}
 	require.Empty(r, r.command("", "ss", "-Htan", "dst", "127.0.0.5"))
+}
+
+func (smbServer) MountsAreHardAndAnyUserCanSetItsFilesModesAndTimes(r *rig) {
+	n := r.start()
+	m := n.mount(n.create(volume{name: "db"}))
+	_, options := m.options()
+	require.Contains(r, options, "hard")
+	require.NoError(r, asUser(1000, 1000, func() error {
+		return errors.Join(m.touch(), os.Chmod(m.path("touched"), 0o755), os.Chtimes(m.path("touched"), time.Unix(1e9, 0), time.Unix(1e9, 0)))
+	}))
 }
 
 func (smbServer) AGuestLogsInOnlyWhenAskedTo(r *rig) {

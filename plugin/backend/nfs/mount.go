@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
+	"net"
 	"net/netip"
 	"slices"
 	"strings"
@@ -87,7 +89,7 @@ var errNoStatd = volume.Unsupported.Errorf("NFS 3 needs rpc.statd for file locks
 	"start it (`systemctl enable --now rpc-statd`, from nfs-common), or use vers=4.2 or nolock")
 
 func (e export) mountVersion(ctx context.Context, target, version string) error {
-	addr, err := e.reach(ctx, version)
+	first, err := e.reach(ctx, e.server, version)
 	if err != nil {
 		return err
 	}
@@ -95,7 +97,38 @@ func (e export) mountVersion(ctx context.Context, target, version string) error 
 	if lock, _ := e.options.Get("local_lock"); version == "3" && !e.options.Has("nolock") && lock != "all" && !statdRuns(ctx) {
 		return errNoStatd
 	}
-	options := append(e.options.Without("vers", "minorversion", "proto"), "vers="+version, "addr="+addr.String())
+	for _, addr := range e.addresses(ctx, first) {
+		if addr != first {
+			if _, err := e.reach(ctx, addr.String(), version); err != nil {
+				continue
+			}
+		}
+		// A server may export to this host's address of one family alone.
+		if err = e.mountAt(addr, target, version); !errors.Is(err, fs.ErrPermission) && !errors.Is(err, unix.ENOENT) {
+			break
+		}
+	}
+	return err
+}
+
+// addresses returns the one that answered first and one of the other family, unless proto asks for the other way round.
+func (e export) addresses(ctx context.Context, first netip.Addr) []netip.Addr {
+	found, _ := net.DefaultResolver.LookupNetIP(ctx, "ip", e.server)
+	at := slices.IndexFunc(found, func(other netip.Addr) bool { return other.Unmap().Is6() != first.Is6() })
+	if at < 0 {
+		return []netip.Addr{first}
+	}
+	if proto, named := e.options.Get("proto"); named && strings.HasSuffix(proto, "6") != first.Is6() {
+		return []netip.Addr{found[at].Unmap(), first}
+	}
+	return []netip.Addr{first, found[at].Unmap()}
+}
+
+func (e export) mountAt(addr netip.Addr, target, version string) error {
+	options := append(e.options.Without("vers", "minorversion", "proto", "sloppy"), "vers="+version, "addr="+addr.String())
+	if e.options.Has("sloppy") { // it forgives only what comes after it
+		options = slices.Insert(options, 0, "sloppy")
+	}
 	proto, _ := e.options.Get("proto")
 	if proto = strings.TrimSuffix(cmp.Or(proto, "tcp"), "6"); addr.Is6() {
 		proto += "6"
@@ -112,7 +145,7 @@ func (e export) mountVersion(ctx context.Context, target, version string) error 
 }
 
 // reach finds an address at which the server answers. With NFS 3 the port of NFS itself may be known only to rpcbind.
-func (e export) reach(ctx context.Context, version string) (netip.Addr, error) {
+func (e export) reach(ctx context.Context, host, version string) (netip.Addr, error) {
 	port, _ := e.options.Get("port")
 	ports := []string{port}
 	if proto, _ := e.options.Get("proto"); !slices.Contains([]string{"", "tcp", "tcp6"}, proto) {
@@ -122,9 +155,9 @@ func (e export) reach(ctx context.Context, version string) (netip.Addr, error) {
 			ports = append(ports, "111")
 		}
 	}
-	addr, err := mount.Reach(ctx, e.server, ports[0])
+	addr, err := mount.Reach(ctx, host, ports[0])
 	if err != nil && len(ports) > 1 && errors.Is(err, unix.ECONNREFUSED) {
-		if other, otherErr := mount.Reach(ctx, e.server, ports[1]); otherErr == nil {
+		if other, otherErr := mount.Reach(ctx, host, ports[1]); otherErr == nil {
 			return other, nil
 		}
 	}

@@ -63,10 +63,22 @@ func locate(s layout.Settings) (share.Location, error) {
 		}
 	}
 	// The plugin does its own retries, and finds the address itself.
-	options := slices.Concat(mount.Options{"hard"}, s.Configured, s.Given).Settle(usualNames, opposites).Without("retry", "sloppy")
+	options := spellOut(slices.Concat(mount.Options{"hard"}, s.Configured, s.Given)).Settle(usualNames, opposites).Without("retry")
 	if options.Has("addr", "mountaddr", "mounthost") {
 		return share.Location{}, volume.Invalid.Errorf("the mount options addr, mountaddr and mounthost would lead to another server; remove them, and name the server with the key server")
 	}
 	e := export{s.Text(keyServer), s.Text(keyShare), options}
 	return share.Location{Address: e.source(), Remote: e, Shared: true}, nil
+}
+
+// spellOut replaces actimeo by the four options that it sets, so that the later one wins in whatever order they are sent.
+func spellOut(options mount.Options) (plain mount.Options) {
+	for _, option := range options {
+		if seconds, found := strings.CutPrefix(option, "actimeo="); found {
+			plain = append(plain, "acregmin="+seconds, "acregmax="+seconds, "acdirmin="+seconds, "acdirmax="+seconds)
+		} else {
+			plain = append(plain, option)
+		}
+	}
+	return plain
 }

@@ -2,6 +2,7 @@ package smb
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/pannier-csi/pannier/plugin/config"
 	"github.com/pannier-csi/pannier/plugin/layout"
@@ -15,8 +16,15 @@ var Backend = share.Backend{Scheme: Scheme, Groups: true, Locate: locate}
 func locate(s layout.Settings) (share.Location, error) {
 	// A login of its own keeps the kernel from lending one volume's session to another's credentials. Deferred closes
 	// crash some kernels when mounts go in parallel, and keep the server from renaming a folder.
-	defaults := mount.Options{"nosharesock", "closetimeo=0"}
-	settled, err := Settle(s, append(defaults, ownerOptions(s.Values)...)...)
+	// A soft mount, which is the kernel's default, loses the writes that meet an outage.
+	defaults := append(mount.Options{"nosharesock", "closetimeo=0", "hard"}, ownerOptions(s.Values)...)
+	// Every file shows as root's, and only a file's owner may set its mode or times, as git and tar do.
+	owned := slices.ContainsFunc(layout.OwnerKeys, s.Has) || slices.Concat(s.Configured, s.Given).Has("uid", "gid", "file_mode", "dir_mode", "dirmode", "mode",
+		"cifsacl", "modefromsid", "idsfromsid", "posix", "unix", "linux")
+	if !owned {
+		defaults = append(defaults, "noperm")
+	}
+	settled, err := Settle(s, defaults...)
 	if err != nil {
 		return share.Location{}, err
 	}

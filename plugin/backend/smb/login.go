@@ -3,7 +3,6 @@ package smb
 import (
 	"cmp"
 	"encoding/base64"
-	"encoding/binary"
 	"errors"
 	"regexp"
 	"strings"
@@ -18,7 +17,7 @@ import (
 var (
 	keyUsername = &config.Key{
 		Name: "username", Aliases: []string{"user"}, Places: config.InSecrets, Parse: parseName,
-		Help: "The user to log in as, alone or as `DOMAIN\\user`. For a guest login give none, and the mount option `guest`.",
+		Help: "The user to log in as, alone or as `DOMAIN\\user`. For a guest login, or an account with no password, add the mount option `guest`.",
 	}
 	keyPassword = &config.Key{
 		Name: "password", Places: config.InSecrets, Parse: parsePassword,
@@ -52,7 +51,7 @@ func parsePassword(text string) (string, error) {
 
 func parseTickets(text string) (string, error) {
 	cache, err := base64.StdEncoding.DecodeString(strings.TrimSpace(text))
-	if err != nil || principal(string(cache)) == "" {
+	if err != nil || readTickets(string(cache)).principal == "" {
 		return "", errors.New("is not a ticket cache in base64; make one with `kinit -c FILE`, and encode it with `base64 -w0`")
 	}
 	return string(cache), nil
@@ -120,29 +119,6 @@ func (l login) check() error {
 		}
 	}
 	return nil
-}
-
-// principal returns the realm and name of a version 4 ticket cache's owner, still encoded, or nothing.
-func principal(cache string) string {
-	data := []byte(cache)
-	if len(data) < 4 || data[0] != 5 || data[1] != 4 {
-		return ""
-	}
-	start := 4 + int64(binary.BigEndian.Uint16(data[2:])) + 4 // past the header and the name's type
-	word := func(at int64) int64 {
-		if at+4 > int64(len(data)) {
-			return int64(len(data))
-		}
-		return int64(binary.BigEndian.Uint32(data[at:]))
-	}
-	end := start + 4
-	for parts := word(start) + 1; parts > 0 && end <= int64(len(data)); parts-- { // the realm, then each part of the name
-		end += 4 + word(end)
-	}
-	if end > int64(len(data)) {
-		return ""
-	}
-	return cache[start:end]
 }
 
 // Account is a login as Windows takes it.

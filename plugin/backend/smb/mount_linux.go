@@ -3,6 +3,8 @@ package smb
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"slices"
@@ -40,7 +42,7 @@ func (r remote) mount(ctx context.Context, target string) error {
 	}
 	host, _, _ := strings.Cut(strings.TrimPrefix(r.source, "//"), "/")
 	port, _ := r.options.Get("port")
-	addr, err := mount.Reach(ctx, host, cmp.Or(port, "445"))
+	addr, err := mount.Greet(ctx, host, cmp.Or(port, "445"), hello())
 	if err != nil {
 		return err
 	}
@@ -49,14 +51,41 @@ func (r remote) mount(ctx context.Context, target string) error {
 			return err
 		}
 	}
-	try := func(options mount.Options) error {
-		return mount.FileSystem("cifs", r.source, target, slices.Concat(mount.Options{"ip=" + addr.String()}, options, r.login.options()))
+	// Without this a reconnect looks for tickets in the container of whichever task meets it.
+	options := r.options
+	if r.login.kerberos && !options.Has("upcall_target") {
+		options = append(slices.Clip(options), "upcall_target=mount")
 	}
-	err = try(r.options)
-	if errors.Is(err, unix.EINVAL) && slices.Contains(r.options, "closetimeo=0") {
-		err = try(r.options.Without("closetimeo")) // older kernels do not know it
+	for _, recent := range []string{"", "upcall_target=mount", "closetimeo=0"} { // older kernels refuse these, the newer first
+		if at := slices.Index(options, recent); at >= 0 {
+			options = slices.Concat(options[:at], options[at+1:])
+		} else if recent != "" {
+			continue
+		}
+		err = mount.FileSystem("cifs", r.source, target, slices.Concat(mount.Options{"ip=" + addr.String()}, options, r.login.options()))
+		if !errors.Is(err, unix.EINVAL) {
+			break
+		}
 	}
 	return err
+}
+
+// hello is an SMB2 NEGOTIATE request (MS-SMB2, 2.2.3). The kernel mounts one SMB share at a time, so a server that takes
+// connections and answers nothing must be found out beforehand, or it would hold up the mounts of all others.
+func hello() []byte {
+	const header, body, signingEnabled = 64, 36, 1
+	dialects := []uint16{0x0202, 0x0210, 0x0300, 0x0302}
+	message, order := make([]byte, header+body), binary.LittleEndian
+	copy(message, "\xfeSMB")
+	order.PutUint16(message[4:], header)
+	order.PutUint16(message[header:], body)
+	order.PutUint16(message[header+2:], uint16(len(dialects)))
+	order.PutUint16(message[header+4:], signingEnabled)
+	_, _ = rand.Read(message[header+12 : header+28]) // the client's GUID
+	for _, dialect := range dialects {
+		message = order.AppendUint16(message, dialect)
+	}
+	return append(binary.BigEndian.AppendUint32(nil, uint32(len(message))), message...)
 }
 
 func (r remote) explain(err error) error {
@@ -84,10 +113,10 @@ func (l login) options() mount.Options {
 	if l.domain != "" {
 		options = append(options, "domain="+l.domain)
 	}
-	if l.guest {
+	if l.guest && l.username == "" {
 		return mount.Options{"username=", "password="}
 	}
-	if l.kerberos {
+	if l.kerberos && !l.guest {
 		// The kernel insists on a name, though the ticket says who logs in.
 		options[0] = "username=" + cmp.Or(l.username, "root")
 		return options

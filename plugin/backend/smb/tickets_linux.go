@@ -31,16 +31,21 @@ func (r remote) installTickets() error {
 		return volume.Unsupported.Errorf("cannot keep Kerberos tickets: %w; make the folder, or set %s", err, keyCacheDir.Name)
 	}
 	defer dir.Close()
-	name, tickets := "krb5cc_"+strconv.Itoa(uid), r.login.tickets.Reveal()
-	if old, err := dir.ReadFile(name, 1<<20); !errors.Is(err, fs.ErrNotExist) && principal(string(old)) != principal(tickets) {
+	name, cache := "krb5cc_"+strconv.Itoa(uid), r.login.tickets.Reveal()
+	there, err := dir.ReadFile(name, 1<<20)
+	switch old, given := readTickets(string(there)), readTickets(cache); {
+	case errors.Is(err, fs.ErrNotExist):
+	case old.principal != given.principal:
 		return volume.Refused.Errorf("%s/%s holds another principal's tickets; give this volume a cruid of its own, or remove that file", r.cacheDir, name)
+	case old.ends > given.ends: // other volumes reconnect by them
+		return nil
 	}
 	temp := name + "." + volume.Token()
 	f, err := dir.OpenFile(temp, os.O_WRONLY|unix.O_CREAT|unix.O_EXCL, 0o600)
 	if err != nil {
 		return err
 	}
-	_, err = f.WriteString(tickets)
+	_, err = f.WriteString(cache)
 	if err = errors.Join(err, f.Chown(uid, -1), f.Close()); err == nil {
 		err = dir.Rename(temp, dir, name)
 	}
