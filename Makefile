@@ -2,6 +2,7 @@ VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 IMAGE ?= pannier:local
 PREFIX ?= /usr/local
 PLATFORMS ?= linux-amd64 linux-arm64 windows-amd64
+FUZZTIME ?= 20s
 TOOLS := $(shell scripts/tools path)
 
 export PATH := $(PATH):$(TOOLS):/usr/sbin:/sbin
@@ -10,16 +11,16 @@ export GOFLAGS += -buildvcs=false -trimpath
 export PANNIER_BIN := $(CURDIR)/bin/pannier
 
 # gotestsum prints a line as each package or test ends, and repeats every failure's output at the end.
-GOTEST = gotestsum --format $(1) -- -count=1 -timeout=15m $(ARGS)
+GOTEST = gotestsum --format $(1) -- -count=1 -timeout=15m $(2) $(ARGS)
 
 # The packages that start whole clusters, the slowest first.
 CLUSTER_TESTS := nomad operate jobs demo lab
-KUBE_TESTS := kubevirt kubernetes kube
+KUBE_TESTS := kubevirt kubernetes
 SLOW_TESTS := $(CLUSTER_TESTS) $(KUBE_TESTS) windows proof install
 
 # Each group of tests gets the machine to itself.
 .NOTPARALLEL:
-.PHONY: build install dist demo test quick test-nomad test-guest test-kube test-windows test-proof test-proof-guest test-install test-beegfs test-lustre lint bench scale image root
+.PHONY: build install dist demo test quick test-nomad test-guest test-kube test-windows test-proof test-proof-guest test-install test-beegfs test-lustre fuzz lint bench scale image root
 
 # grpcnotrace leaves out gRPC's debug pages, and with them a quarter of the binary.
 BUILD = go build -tags grpcnotrace -ldflags '-s -w -X main.version=$(VERSION)' -o $(1) ./cmd/pannier
@@ -46,52 +47,57 @@ test: quick test-nomad test-guest test-kube test-windows test-proof
 
 quick: root build
 	@scripts/tools quick
-	$(call GOTEST,pkgname) $$(go list ./... | grep -v $(SLOW_TESTS:%=-e /test/%$$))
+	$(call GOTEST,pkgname,$$(go list ./... | grep -v $(SLOW_TESTS:%=-e /test/%$$)))
 
 test-nomad: root build
 	@scripts/tools test
-	$(call GOTEST,testname) $(CLUSTER_TESTS:%=./test/%)
+	$(call GOTEST,testname,$(CLUSTER_TESTS:%=./test/%))
 
 test-guest: root build
 	@scripts/tools test
-	scripts/guest-conformance
+	scripts/guest-conformance $(if $(RUN),'$(RUN)')
 
 test-kube: root build
 	@scripts/tools kube
-	$(call GOTEST,testname) $(KUBE_TESTS:%=./test/%)
+	$(call GOTEST,testname,$(KUBE_TESTS:%=./test/%))
 
 test-windows: root build
 	@scripts/tools windows
-	$(call GOTEST,testname) ./test/windows
+	$(call GOTEST,testname,./test/windows)
 
 test-proof: root build
 	@scripts/tools test
-	$(call GOTEST,testname) ./test/proof
+	$(call GOTEST,testname,./test/proof)
 
 # These two would take `make test` past half an hour on two cores.
 test-proof-guest: root build
 	@scripts/tools test
-	$(call GOTEST,standard-verbose) -tags guest -timeout=1h -run TestInTheGuest ./test/proof
+	$(call GOTEST,standard-verbose,-tags guest -timeout=1h -run TestInTheGuest ./test/proof)
 
 test-install: root build
 	@scripts/tools install
-	$(call GOTEST,testname) ./test/install
+	$(call GOTEST,testname,./test/install)
 
 # Against the real file system that the environment names: see docs/beegfs.md.
-test-beegfs: ARGS = -run TestRealBeeGFS
 test-beegfs: root build
 	@scripts/tools quick
-	PANNIER_SANDBOX_KEEP_NETWORK=1 $(call GOTEST,testname) -tags beegfs ./test/conformance
+	PANNIER_SANDBOX_KEEP_NETWORK=1 $(call GOTEST,testname,-tags beegfs -run TestRealBeeGFS ./test/conformance)
 
 # Likewise: see docs/lustre.md.
-test-lustre: ARGS = -run TestRealLustre
 test-lustre: root build
 	@scripts/tools quick
-	PANNIER_SANDBOX_KEEP_NETWORK=1 $(call GOTEST,testname) -tags lustre ./test/conformance
+	PANNIER_SANDBOX_KEEP_NETWORK=1 $(call GOTEST,testname,-tags lustre -run TestRealLustre ./test/conformance)
+
+# Each target in turn, for FUZZTIME.
+fuzz:
+	@scripts/tools build
+	git grep -o '^func Fuzz[A-Za-z]*' -- '*_test.go' | while IFS=': ' read -r file _ name; do \
+		go test -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZTIME) "./$${file%/*}" </dev/null || exit; done
 
 lint:
 	@scripts/tools lint
 	go vet -tags guest,beegfs,lustre ./...
+	go vet -tags standin ./plugin/backend/...
 	$(TOOLS)/golangci-lint run
 	GOOS=windows $(TOOLS)/golangci-lint run ./cmd/pannier ./plugin/windows ./plugin/server ./test/windows/relay
 

@@ -30,7 +30,9 @@ type variable struct {
 }
 
 // hclString quotes text so that HCL interpolates nothing in it.
-func hclString(s string) string { return strings.ReplaceAll(strconv.Quote(s), "${", "$${") }
+func hclString(s string) string {
+	return strings.NewReplacer("${", "$${", "%{", "%%{").Replace(strconv.Quote(s))
+}
 
 // HCLDefault is the default as an HCL value.
 func (v variable) HCLDefault() string {

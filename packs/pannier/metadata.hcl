@@ -5,6 +5,6 @@ app {
 
 pack {
   name        = "pannier"
-  description = "Pannier, a CSI plugin that gives Nomad jobs local, NFS and SMB volumes."
+  description = "Pannier, a CSI plugin that gives Nomad jobs storage."
   version     = "0.1.0"
 }

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
+	"github.com/pannier-csi/pannier/test/caller"
 )
 
 const cpName = "cp -a"
@@ -95,19 +96,15 @@ func (r *copyRun) pluginTurn(ctx context.Context, source *volume) error {
 			return err
 		}
 		r.cleanup = append(r.cleanup, func(ctx context.Context) error {
-			_, err := p.controller.DeleteSnapshot(ctx, &csi.DeleteSnapshotRequest{SnapshotId: id, Secrets: p.secrets})
+			_, err := p.csi.DeleteSnapshot(ctx, &csi.DeleteSnapshotRequest{SnapshotId: id, Secrets: p.secrets})
 			return err
 		})
-		if err := r.createFrom(ctx, p, "restore", &csi.VolumeContentSource{Type: &csi.VolumeContentSource_Snapshot{
-			Snapshot: &csi.VolumeContentSource_SnapshotSource{SnapshotId: id},
-		}}); err != nil {
+		if err := r.createFrom(ctx, p, "restore", caller.Volume{Snapshot: id}); err != nil {
 			return err
 		}
 	}
 	if p.can[csi.ControllerServiceCapability_RPC_CLONE_VOLUME] {
-		if err := r.createFrom(ctx, p, "clone", &csi.VolumeContentSource{Type: &csi.VolumeContentSource_Volume{
-			Volume: &csi.VolumeContentSource_VolumeSource{VolumeId: source.id()},
-		}}); err != nil {
+		if err := r.createFrom(ctx, p, "clone", caller.Volume{CloneOf: source.ID}); err != nil {
 			return err
 		}
 	}
@@ -116,12 +113,12 @@ func (r *copyRun) pluginTurn(ctx context.Context, source *volume) error {
 	return err
 }
 
-func (r *copyRun) createFrom(ctx context.Context, p *plugin, row string, source *csi.VolumeContentSource) error {
+func (r *copyRun) createFrom(ctx context.Context, p *plugin, row string, from caller.Volume) error {
 	v, err := p.newVolume()
 	if err != nil {
 		return err
 	}
-	v.source = source
+	v.Snapshot, v.CloneOf = from.Snapshot, from.CloneOf
 	if err := r.timed(ctx, r.table, row, p.name, r.files, v.create); err != nil {
 		return err
 	}

@@ -77,9 +77,9 @@ func (b *batch) check(mounted bool) error {
 	}
 	slices.Sort(points)
 	for _, v := range b.volumes {
-		if _, found := slices.BinarySearch(points, v.target); found != mounted {
+		if _, found := slices.BinarySearch(points, v.Target); found != mounted {
 			return fmt.Errorf("%s: mounted is %t at %s; the plugin must work, and share the benchmark's mount namespace",
-				v.plugin.name, found, v.target)
+				v.name, found, v.Target)
 		}
 	}
 	return nil

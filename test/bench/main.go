@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"os/signal"
 	"slices"
@@ -102,10 +103,6 @@ func oneOf[V any](flag, value string, known map[string]V) error {
 	if _, ok := known[value]; ok {
 		return nil
 	}
-	var names []string
-	for name := range known {
-		names = append(names, name)
-	}
-	slices.Sort(names)
+	names := slices.Sorted(maps.Keys(known))
 	return fmt.Errorf("--%s: unknown value %q; use %s", flag, value, strings.Join(names, ", "))
 }

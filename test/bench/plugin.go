@@ -8,15 +8,14 @@ import (
 	"fmt"
 	"os"
 	"path"
-	"path/filepath"
 	"strings"
 	"sync"
 	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
+	"github.com/pannier-csi/pannier/test/caller"
 	"github.com/prometheus/procfs"
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/credentials/insecure"
 )
 
 // plugin makes the calls that Nomad would make, with Nomad's paths, and times each.
@@ -27,14 +26,13 @@ type plugin struct {
 	existing   map[string]string
 	mountFlags []string
 
-	proc       procfs.Proc
-	conn       *grpc.ClientConn
-	controller csi.ControllerClient
-	node       csi.NodeClient
-	base       string
-	nodeID     string
-	can        map[csi.ControllerServiceCapability_RPC_Type]bool
-	stages     bool
+	proc   procfs.Proc
+	conn   *grpc.ClientConn
+	csi    caller.Plugin
+	base   string
+	nodeID string
+	can    map[csi.ControllerServiceCapability_RPC_Type]bool
+	stages bool
 
 	mu    sync.Mutex
 	calls []call
@@ -56,13 +54,12 @@ func (p *plugin) connect(ctx context.Context, dir string) (err error) {
 	if p.base, err = os.MkdirTemp(dir, "csi"); err != nil {
 		return err
 	}
-	p.conn, err = grpc.NewClient("unix:"+p.socket,
-		grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithUnaryInterceptor(p.timed))
+	p.conn, err = caller.Dial(p.socket, grpc.WithUnaryInterceptor(p.timed))
 	if err != nil {
 		return err
 	}
-	p.controller, p.node = csi.NewControllerClient(p.conn), csi.NewNodeClient(p.conn)
-	controller, err := p.controller.ControllerGetCapabilities(ctx, &csi.ControllerGetCapabilitiesRequest{})
+	p.csi = caller.Over(p.conn)
+	controller, err := p.csi.ControllerGetCapabilities(ctx, &csi.ControllerGetCapabilitiesRequest{})
 	if err != nil && len(p.existing) == 0 {
 		return err
 	}
@@ -70,14 +67,14 @@ func (p *plugin) connect(ctx context.Context, dir string) (err error) {
 	for _, c := range controller.GetCapabilities() {
 		p.can[c.GetRpc().GetType()] = true
 	}
-	node, err := p.node.NodeGetCapabilities(ctx, &csi.NodeGetCapabilitiesRequest{})
+	node, err := p.csi.NodeGetCapabilities(ctx, &csi.NodeGetCapabilitiesRequest{})
 	if err != nil {
 		return err
 	}
 	for _, c := range node.GetCapabilities() {
 		p.stages = p.stages || c.GetRpc().GetType() == csi.NodeServiceCapability_RPC_STAGE_UNSTAGE_VOLUME
 	}
-	info, err := p.node.NodeGetInfo(ctx, &csi.NodeGetInfoRequest{})
+	info, err := p.csi.NodeGetInfo(ctx, &csi.NodeGetInfoRequest{})
 	p.nodeID = info.GetNodeId()
 	return err
 }
@@ -103,89 +100,53 @@ func (p *plugin) takeCalls() []call {
 	return calls
 }
 
-func (p *plugin) capability() *csi.VolumeCapability {
-	return &csi.VolumeCapability{
-		AccessMode: &csi.VolumeCapability_AccessMode{Mode: csi.VolumeCapability_AccessMode_SINGLE_NODE_WRITER},
-		AccessType: &csi.VolumeCapability_Mount{Mount: &csi.VolumeCapability_MountVolume{MountFlags: p.mountFlags}},
-	}
-}
-
 type volume struct {
 	*plugin
-	name, staging, target string
-	source                *csi.VolumeContentSource
-	made                  *csi.Volume
+	caller.Claim
 }
 
 func newName() string { return "bench-" + strings.ToLower(rand.Text()[:12]) }
 
 // newVolume makes the folders that Nomad makes for a volume.
 func (p *plugin) newVolume() (*volume, error) {
-	const usage = "rw-file-system-single-node-writer"
-	v := &volume{plugin: p, name: newName()}
-	v.staging = filepath.Join(p.base, "staging", "default", v.name, usage)
-	v.target = filepath.Join(p.base, "per-alloc", "alloc-"+v.name, v.name, usage)
-	if err := os.MkdirAll(v.staging, 0o700); err != nil {
-		return nil, err
+	file := caller.Volume{Name: newName(), Parameters: p.params, Secrets: p.secrets, Flags: p.mountFlags, Least: 2 << 30}
+	v := &volume{p, file.Claim(p.base, "alloc-"+file.Name, file.Name, false)}
+	err := v.MakeFolders()
+	if !p.stages {
+		v.Staging = ""
 	}
-	return v, os.MkdirAll(filepath.Dir(v.target), 0o700)
+	return v, err
 }
 
-func (v *volume) id() string { return v.made.GetVolumeId() }
-
-func (v *volume) create(ctx context.Context) error {
+func (v *volume) create(ctx context.Context) (err error) {
 	if len(v.existing) > 0 {
-		v.made = &csi.Volume{VolumeId: "existing", VolumeContext: v.existing}
+		v.ID, v.Context = "existing", v.existing
 		return nil
 	}
-	reply, err := v.controller.CreateVolume(ctx, &csi.CreateVolumeRequest{
-		Name: v.name, Parameters: v.params, Secrets: v.secrets, VolumeContentSource: v.source,
-		CapacityRange:             &csi.CapacityRange{RequiredBytes: 2 << 30},
-		VolumeCapabilities:        []*csi.VolumeCapability{v.capability()},
-		AccessibilityRequirements: &csi.TopologyRequirement{},
-	})
-	v.made = reply.GetVolume()
+	v.Volume, err = v.csi.Create(ctx, v.Volume)
 	return err
 }
 
-func (v *volume) mount(ctx context.Context) error {
-	var attached map[string]string
+func (v *volume) mount(ctx context.Context) (err error) {
 	if v.can[csi.ControllerServiceCapability_RPC_PUBLISH_UNPUBLISH_VOLUME] {
-		reply, err := v.controller.ControllerPublishVolume(ctx, &csi.ControllerPublishVolumeRequest{
-			VolumeId: v.id(), NodeId: v.nodeID, VolumeCapability: v.capability(), Secrets: v.secrets,
-			VolumeContext: v.made.GetVolumeContext(),
-		})
-		if err != nil {
-			return err
-		}
-		attached = reply.GetPublishContext()
+		v.Attachment, err = v.csi.Attach(ctx, v.Claim, v.nodeID)
 	}
-	publish := &csi.NodePublishVolumeRequest{
-		VolumeId: v.id(), TargetPath: v.target, VolumeCapability: v.capability(), Secrets: v.secrets,
-		VolumeContext: v.made.GetVolumeContext(), PublishContext: attached,
+	if err == nil && v.stages {
+		err = v.csi.Stage(ctx, v.Claim)
 	}
-	if v.stages {
-		publish.StagingTargetPath = v.staging
-		if _, err := v.node.NodeStageVolume(ctx, &csi.NodeStageVolumeRequest{
-			VolumeId: v.id(), StagingTargetPath: v.staging, VolumeCapability: v.capability(), Secrets: v.secrets,
-			VolumeContext: v.made.GetVolumeContext(), PublishContext: attached,
-		}); err != nil {
-			return err
-		}
+	if err != nil {
+		return err
 	}
-	_, err := v.node.NodePublishVolume(ctx, publish)
-	return err
+	return v.csi.Publish(ctx, v.Claim)
 }
 
 func (v *volume) unmount(ctx context.Context) error {
-	_, err := v.node.NodeUnpublishVolume(ctx, &csi.NodeUnpublishVolumeRequest{VolumeId: v.id(), TargetPath: v.target})
+	err := v.csi.Unpublish(ctx, v.Claim)
 	if err == nil && v.stages {
-		_, err = v.node.NodeUnstageVolume(ctx, &csi.NodeUnstageVolumeRequest{VolumeId: v.id(), StagingTargetPath: v.staging})
+		err = v.csi.Unstage(ctx, v.Claim)
 	}
 	if err == nil && v.can[csi.ControllerServiceCapability_RPC_PUBLISH_UNPUBLISH_VOLUME] {
-		_, err = v.controller.ControllerUnpublishVolume(ctx, &csi.ControllerUnpublishVolumeRequest{
-			VolumeId: v.id(), NodeId: v.nodeID, Secrets: v.secrets,
-		})
+		err = v.csi.Detach(ctx, v.Claim, v.nodeID)
 	}
 	return err
 }
@@ -194,8 +155,7 @@ func (v *volume) delete(ctx context.Context) error {
 	if len(v.existing) > 0 {
 		return nil
 	}
-	_, err := v.controller.DeleteVolume(ctx, &csi.DeleteVolumeRequest{VolumeId: v.id(), Secrets: v.secrets})
-	return err
+	return v.csi.Delete(ctx, v.Volume)
 }
 
 // use mounts the volume for as long as f runs.
@@ -203,8 +163,8 @@ func (v *volume) use(ctx context.Context, f func(dir string) error) error {
 	if err := v.mount(ctx); err != nil {
 		return err
 	}
-	if err := f(v.target); err != nil {
-		return fmt.Errorf("%s: %w", v.plugin.name, err)
+	if err := f(v.Target); err != nil {
+		return fmt.Errorf("%s: %w", v.name, err)
 	}
 	return v.unmount(ctx)
 }
@@ -223,14 +183,5 @@ func (p *plugin) filled(ctx context.Context, fill func(dir string) error) (*volu
 
 // snapshot returns only when the snapshot is ready.
 func (v *volume) snapshot(ctx context.Context) (id string, err error) {
-	req := &csi.CreateSnapshotRequest{Name: newName(), SourceVolumeId: v.id(), Secrets: v.secrets}
-	for {
-		reply, err := v.controller.CreateSnapshot(ctx, req)
-		if err != nil || reply.GetSnapshot().GetReadyToUse() {
-			return reply.GetSnapshot().GetSnapshotId(), err
-		}
-		if err := pause(ctx, 10*time.Millisecond); err != nil {
-			return "", err
-		}
-	}
+	return v.csi.AwaitSnapshot(ctx, &csi.CreateSnapshotRequest{Name: newName(), SourceVolumeId: v.ID, Secrets: v.secrets})
 }

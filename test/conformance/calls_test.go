@@ -1,16 +1,15 @@
 package conformance
 
 import (
-	"cmp"
 	"crypto/sha256"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
+	"github.com/pannier-csi/pannier/test/caller"
 	"github.com/stretchr/testify/require"
 )
 
@@ -51,38 +50,15 @@ func (v volume) flagged(flags ...string) volume {
 	return v
 }
 
-func (v volume) capability() *csi.VolumeCapability {
-	c := &csi.VolumeCapability{
-		AccessMode: &csi.VolumeCapability_AccessMode{Mode: cmp.Or(v.mode, singleWriter)},
-		AccessType: &csi.VolumeCapability_Mount{Mount: &csi.VolumeCapability_MountVolume{FsType: v.fsType, MountFlags: v.flags}},
+func (v volume) spec() caller.Volume {
+	return caller.Volume{
+		Name: v.name, Namespace: v.namespace, Mode: v.mode, FSType: v.fsType, Flags: v.flags, Parameters: v.params, Secrets: v.secrets,
+		Least: v.least, Most: v.most, Snapshot: v.snapshot, CloneOf: v.cloneOf, Raw: v.raw, ID: v.id, Context: v.context,
 	}
-	if v.raw {
-		c.AccessType = &csi.VolumeCapability_Block{Block: &csi.VolumeCapability_BlockVolume{}}
-	}
-	return c
 }
 
-func (v volume) request() *csi.CreateVolumeRequest {
-	req := &csi.CreateVolumeRequest{
-		Name: v.name, Parameters: v.params, Secrets: v.secrets,
-		VolumeCapabilities:        []*csi.VolumeCapability{v.capability()},
-		AccessibilityRequirements: &csi.TopologyRequirement{}, // Nomad always sends an empty one
-	}
-	if v.least != 0 || v.most != 0 {
-		req.CapacityRange = &csi.CapacityRange{RequiredBytes: v.least, LimitBytes: v.most}
-	}
-	switch {
-	case v.snapshot != "":
-		req.VolumeContentSource = &csi.VolumeContentSource{Type: &csi.VolumeContentSource_Snapshot{
-			Snapshot: &csi.VolumeContentSource_SnapshotSource{SnapshotId: v.snapshot},
-		}}
-	case v.cloneOf != "":
-		req.VolumeContentSource = &csi.VolumeContentSource{Type: &csi.VolumeContentSource_Volume{
-			Volume: &csi.VolumeContentSource_VolumeSource{VolumeId: v.cloneOf},
-		}}
-	}
-	return req
-}
+func (v volume) capability() *csi.VolumeCapability { return v.spec().Capability() }
+func (v volume) request() *csi.CreateVolumeRequest { return v.spec().Request() }
 
 func (n *node) tryCreate(v volume) (volume, error) {
 	if n.r.disks && n.r.emulated && v.least+v.most == 0 && v.snapshot+v.cloneOf == "" {
@@ -125,10 +101,7 @@ func (n *node) holds(v volume, marker string) {
 	m.unmount()
 }
 
-func (n *node) tryDelete(v volume) error {
-	_, err := n.DeleteVolume(ctx, &csi.DeleteVolumeRequest{VolumeId: v.id, Secrets: v.secrets})
-	return err
-}
+func (n *node) tryDelete(v volume) error { return n.Delete(ctx, v.spec()) }
 
 func (n *node) delete(v volume) {
 	n.r.Helper()
@@ -152,25 +125,19 @@ func (n *node) get(v volume) (*csi.Volume, error) {
 }
 
 func (n *node) expand(v volume, least int64) (*csi.ControllerExpandVolumeResponse, error) {
-	return n.ControllerExpandVolume(ctx, &csi.ControllerExpandVolumeRequest{
-		VolumeId: v.id, Secrets: v.secrets, CapacityRange: &csi.CapacityRange{RequiredBytes: least},
-	})
+	return n.Expand(ctx, v.spec(), least)
 }
 
 // volumes lists the IDs of all volumes, in pages of Nomad's size.
 func (n *node) volumes() []string {
 	n.r.Helper()
+	all, err := n.AllVolumes(ctx, caller.NomadsPage)
+	require.NoError(n.r, err)
 	var ids []string
-	for token := ""; ; {
-		page, err := n.ListVolumes(ctx, &csi.ListVolumesRequest{MaxEntries: 30, StartingToken: token})
-		require.NoError(n.r, err)
-		for _, entry := range page.GetEntries() {
-			ids = append(ids, entry.GetVolume().GetVolumeId())
-		}
-		if token = page.GetNextToken(); token == "" {
-			return ids
-		}
+	for _, v := range all {
+		ids = append(ids, v.GetVolumeId())
 	}
+	return ids
 }
 
 func (n *node) askSnapshot(v volume, name string) (*csi.Snapshot, error) {
@@ -178,14 +145,8 @@ func (n *node) askSnapshot(v volume, name string) (*csi.Snapshot, error) {
 	return reply.GetSnapshot(), err
 }
 
-// trySnapshot asks until the snapshot is ready. Each call waits a while before it says "not yet".
 func (n *node) trySnapshot(v volume, name string) (string, error) {
-	for range 100 {
-		if s, err := n.askSnapshot(v, name); err != nil || s.GetReadyToUse() {
-			return s.GetSnapshotId(), err
-		}
-	}
-	return "", errors.New("the snapshot never became ready")
+	return n.AwaitSnapshot(ctx, &csi.CreateSnapshotRequest{Name: name, SourceVolumeId: v.id, Secrets: v.secrets})
 }
 
 func (n *node) snapshot(v volume, name string) string {
@@ -228,52 +189,33 @@ func (n *node) claim(v volume) *mount {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.claims++
-	usage := "rw"
-	if v.readOnly {
-		usage = "ro"
-	}
-	usage += "-file-system-" + strings.ToLower(strings.ReplaceAll(cmp.Or(v.mode, singleWriter).String(), "_", "-"))
-	nomadID := fmt.Sprintf("%.4x[0]", sha256.Sum256([]byte(v.name)))
-	m := &mount{
-		n: n, v: v,
-		staging: n.path("csi", "staging", cmp.Or(v.namespace, "default"), nomadID, usage),
-		target:  n.path("csi", "per-alloc", fmt.Sprint("alloc-", n.claims), nomadID, usage),
-	}
+	c := v.spec().Claim(n.path("csi"), fmt.Sprint("alloc-", n.claims), fmt.Sprintf("%.4x[0]", sha256.Sum256([]byte(v.name))), v.readOnly)
+	m := &mount{n: n, v: v, staging: c.Staging, target: c.Target}
 	n.mounts = append(n.mounts, m)
 	return m
+}
+
+// spec has the volume and the paths as they are now, since cases change them.
+func (m *mount) spec() caller.Claim {
+	return caller.Claim{Volume: m.v.spec(), ReadOnly: m.v.readOnly, Staging: m.staging, Target: m.target, Attachment: m.attachment}
 }
 
 func (m *mount) stage() error {
 	if err := os.MkdirAll(m.staging, 0o755); err != nil {
 		return err
 	}
-	_, err := m.n.NodeStageVolume(ctx, &csi.NodeStageVolumeRequest{
-		VolumeId: m.v.id, VolumeContext: m.v.context, Secrets: m.v.secrets, VolumeCapability: m.v.capability(),
-		StagingTargetPath: m.staging, PublishContext: m.attachment,
-	})
-	return err
+	return m.n.Stage(ctx, m.spec())
 }
 
 func (m *mount) publish() error {
 	if err := os.MkdirAll(filepath.Dir(m.target), 0o755); err != nil {
 		return err
 	}
-	_, err := m.n.NodePublishVolume(ctx, &csi.NodePublishVolumeRequest{
-		VolumeId: m.v.id, VolumeContext: m.v.context, Secrets: m.v.secrets, VolumeCapability: m.v.capability(),
-		StagingTargetPath: m.staging, TargetPath: m.target, Readonly: m.v.readOnly, PublishContext: m.attachment,
-	})
-	return err
+	return m.n.Publish(ctx, m.spec())
 }
 
-func (m *mount) unpublish() error {
-	_, err := m.n.NodeUnpublishVolume(ctx, &csi.NodeUnpublishVolumeRequest{VolumeId: m.v.id, TargetPath: m.target})
-	return err
-}
-
-func (m *mount) unstage() error {
-	_, err := m.n.NodeUnstageVolume(ctx, &csi.NodeUnstageVolumeRequest{VolumeId: m.v.id, StagingTargetPath: m.staging})
-	return err
-}
+func (m *mount) unpublish() error { return m.n.Unpublish(ctx, m.spec()) }
+func (m *mount) unstage() error   { return m.n.Unstage(ctx, m.spec()) }
 
 func (m *mount) attach() error {
 	if err := m.export(); err != nil {

@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
+	"github.com/pannier-csi/pannier/test/sandbox"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 )
@@ -67,14 +68,7 @@ func (r *rig) peek(path string, at int64, length int) string {
 }
 
 // loops lists the loop devices that read an image of this case, since the machine's others belong to other tests.
-func (r *rig) loops() (devices []string) {
-	for _, file := range r.glob("/sys/block/loop*/loop/backing_file") {
-		if strings.HasPrefix(readIfThere(file), r.dir+"/node-") {
-			devices = append(devices, "/dev/"+strings.Split(file, "/")[3])
-		}
-	}
-	return devices
-}
+func (r *rig) loops() []string { return sandbox.Loops(r.dir + "/node-") }
 
 func (r *rig) dropLoops() {
 	for _, device := range r.loops() {
@@ -138,10 +132,7 @@ func (m *mount) export() error {
 	}
 	m.n.attaching.Lock()
 	defer m.n.attaching.Unlock()
-	reply, err := controller.ControllerPublishVolume(ctx, &csi.ControllerPublishVolumeRequest{
-		VolumeId: m.v.id, NodeId: id, VolumeCapability: m.v.capability(), VolumeContext: m.v.context, Secrets: m.v.secrets,
-	})
-	m.attachment = reply.GetPublishContext()
+	m.attachment, err = controller.Attach(ctx, m.spec(), id)
 	return err
 }
 
@@ -152,7 +143,7 @@ func (m *mount) unexport() error {
 	}
 	id, err := m.n.nodeID()
 	if err == nil {
-		_, err = controller.ControllerUnpublishVolume(ctx, &csi.ControllerUnpublishVolumeRequest{VolumeId: m.v.id, NodeId: id})
+		err = controller.Detach(ctx, m.spec(), id)
 	}
 	return err
 }

@@ -102,17 +102,16 @@ func (exportedDisk) AReaderIsRefusedADiskWhoseJournalIsNotEmpty(r *rig) {
 }
 
 func (exportedDisk) AnAttachOutlastsAStoreThatStallsForAWhile(r *rig) {
-	r.top["callTimeout"] = "30s"
+	r.top["callTimeout"] = "90s"
 	disk := r.newDisk("rw", "mkfs.xfs", "-q")
 	r.keys["path"] = disk
 	n := r.start()
 	m := n.claim(n.create(volume{name: "db"}))
 	r.command("", "fsfreeze", "--freeze", disk)
 	exporting := background(m.export)
-	time.Sleep(9 * time.Second) // longer than the fifth of callTimeout after which a store counts as stalled
+	time.Sleep(24 * time.Second) // longer than the fifth of callTimeout after which a store counts as stalled
 	r.command("", "fsfreeze", "--unfreeze", disk)
-	_ = exporting() // on a busy machine its time may be up
-	r.eventually(m.export)
+	require.NoError(r, exporting())
 	r.eventually(func() error { return n.createError(volume{name: "other"}) })
 }
 

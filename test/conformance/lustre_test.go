@@ -166,7 +166,7 @@ func (lustreStore) WhatCannotBeDoneIsRefusedByName(r *rig) {
 	for key, value := range (settings{
 		"compression": "lz4", "encryption": "true", "kms.provider": "kmip", "kms.endpoint": "kms.example.com:5696", "kms.key": "10",
 		"snapshotCompression": "true", "pccPurgeHighUsage": "90", "pccPurgeInterval": "30", "hotNodes": "true", "exaParams": "timeout=1",
-		"stripeSize": "1000", "stripeCount": "many", "layout": "-E 4M -c 1", "projectId": "4294967295", "configName": "exa9", "exaFS": "192.0.2.1@tcp:testfs",
+		"stripeSize": "1000", "stripeCount": "many", "layout": "-E 4M -c 1", "projectId": "4294967295", "configName": "exa9", "exaFS": "127.0.0.99@tcp:testfs",
 	}) {
 		r.refused(n.createError(volume{name: "db", params: settings{key: value}}), codes.InvalidArgument, key)
 	}

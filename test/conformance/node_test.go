@@ -18,8 +18,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/credentials/insecure"
 
+	"github.com/pannier-csi/pannier/test/caller"
 	"github.com/pannier-csi/pannier/test/sandbox"
 )
 
@@ -28,9 +28,7 @@ var ctx = context.Background()
 
 // node is a plugin process with a data folder of its own, which makes it a machine of its own.
 type node struct {
-	csi.IdentityClient
-	csi.ControllerClient
-	csi.NodeClient
+	caller.Plugin
 
 	r       *rig
 	id      string
@@ -126,10 +124,9 @@ func (n *node) launch(cmd *exec.Cmd) {
 		return conn.Close()
 	})
 	n.hangUp()
-	n.conn, err = grpc.NewClient("unix://"+n.path("csi.sock"),
-		grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithUnaryInterceptor(n.watch))
+	n.conn, err = caller.Dial(n.path("csi.sock"), grpc.WithUnaryInterceptor(n.watch))
 	require.NoError(n.r, err)
-	n.IdentityClient, n.ControllerClient, n.NodeClient = csi.NewIdentityClient(n.conn), csi.NewControllerClient(n.conn), csi.NewNodeClient(n.conn)
+	n.Plugin = caller.Over(n.conn)
 	n.probe()
 }
 

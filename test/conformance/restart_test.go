@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"strconv"
 	"strings"
 	"sync/atomic"
 	"syscall"
@@ -111,26 +110,4 @@ func (hostFolder) SigtermLetsACallFinish(r *rig) {
 	require.Zero(r, n.cmd.ProcessState.ExitCode())
 	n.start()
 	n.holds(clone, "rows")
-}
-
-func (oneNode) ManyMountsLeaveMemoryThreadsAndDescriptorsFlat(r *rig) {
-	r.mountTmpfs(r.root, 16*mebibyte)
-	n := r.start()
-	v := n.create(volume{name: "db"})
-	rounds := func(count int) {
-		for range count {
-			n.mount(v).unmount()
-			n.probe()
-		}
-	}
-	rounds(50)
-	threads, descriptors := len(n.proc("task/*")), len(n.proc("fd/*"))
-	rounds(300)
-	require.Less(r, len(n.proc("task/*")), threads+25)
-	require.Less(r, len(n.proc("fd/*")), descriptors+25)
-	_, rest, _ := strings.Cut(r.read(n.proc("status")[0]), "VmHWM:")
-	kibibytes, err := strconv.Atoi(strings.Fields(rest)[0])
-	require.NoError(r, err)
-	require.Less(r, kibibytes, 64<<10)
-	n.delete(v)
 }

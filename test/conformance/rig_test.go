@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
 	"testing"
 	"time"
 
@@ -135,27 +136,17 @@ func (r *rig) refused(err error, code codes.Code, words ...string) {
 // eventually calls try until it succeeds.
 func (r *rig) eventually(try func() error) {
 	r.Helper()
-	pause := 10 * time.Millisecond
-	for deadline := time.Now().Add(patience); ; pause = min(2*pause, 500*time.Millisecond) {
-		err := try()
-		if err == nil || time.Now().After(deadline) {
-			require.NoError(r, err, "still failing after %s", patience)
-			return
-		}
-		time.Sleep(pause)
-	}
+	require.NoError(r, sandbox.Await(patience, try))
 }
 
 // together runs count calls of f at once, and returns their errors in order.
 func together(count int, f func(i int) error) []error {
-	waits := make([]func() error, count)
-	for i := range waits {
-		waits[i] = background(func() error { return f(i) })
-	}
+	var all sync.WaitGroup
 	errs := make([]error, count)
-	for i, wait := range waits {
-		errs[i] = wait()
+	for i := range errs {
+		all.Go(func() { errs[i] = f(i) })
 	}
+	all.Wait()
 	return errs
 }
 

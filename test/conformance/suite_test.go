@@ -2,12 +2,12 @@ package conformance
 
 import (
 	"flag"
-	"os"
 	"reflect"
 	"slices"
 	"testing"
 
 	"github.com/pannier-csi/pannier/test/sandbox"
+	"github.com/pannier-csi/pannier/test/sanity"
 )
 
 // The groups of cases. Every exported method of one is a case.
@@ -55,9 +55,7 @@ type store struct {
 
 func TestMain(m *testing.M) {
 	actAsStandIn()
-	if endpoint := os.Getenv(sanityVar); endpoint != "" {
-		os.Exit(runSanity(endpoint))
-	}
+	sanity.Serve()
 	// Many cases wait for a heartbeat or a timeout, so more run at once than there are processors.
 	if err := flag.Set("test.parallel", "6"); err != nil {
 		panic(err)

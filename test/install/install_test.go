@@ -72,13 +72,19 @@ func TestEachWayToInstallGivesAProgramThatKnowsItsVersionAndServes(t *testing.T)
 	require.Len(t, strings.Fields(sh(t, repo, "cat dist/SHA256SUMS")), 10)
 	require.Contains(t, sh(t, repo, "dpkg-deb --fsys-tarfile dist/*arm64.deb | tar -xO ./usr/bin/pannier >arm; go version -m arm"), "GOARCH=arm64")
 
+	sh(t, repo, `grep -qaF "$1" arm; unzip -p dist/*.zip pannier.exe >windows; grep -qaF "$1" windows`, version)
+
 	c := lab.New(t, lab.Options{Clients: 1, Docker: true})
 	cache, err := os.UserCacheDir()
 	require.NoError(t, err)
 	out, err := c.Nodes[0].Run("sh", "-ec", `docker import "$1" debian:lab; cd "$2"; DOCKER_BUILDKIT=0 make --old-file=build image BASE=debian:lab
-		docker run --rm --network none --entrypoint sh pannier:local -ec 'mkfs.ext4 -V; mkfs.xfs -V; /pannier version'`, "sh", cache+"/pannier/debian.tar", repo)
+		docker run --rm --network none --entrypoint sh pannier:local -ec '
+			for fs in ext4 xfs; do truncate -s 300M /$fs; mkfs.$fs -q /$fs; done; /pannier version'
+		docker run --rm --network none -v "$2/dist:/dist" debian:lab sh -ec "dpkg -i /dist/*_$3.deb; echo deb: \$(pannier version)"`,
+		"sh", cache+"/pannier/debian.tar", repo, runtime.GOARCH)
 	require.NoError(t, err)
-	require.Contains(t, out, "pannier "+version)
+	require.Equal(t, 2, strings.Count(out, "pannier "+version), out)
+	require.Contains(t, out, "deb: pannier "+version)
 	require.NoError(t, os.RemoveAll(repo))
 
 	const job = "/share/pannier/jobs/monolith.nomad.hcl"
@@ -93,6 +99,8 @@ func TestEachWayToInstallGivesAProgramThatKnowsItsVersionAndServes(t *testing.T)
 	})
 	t.Run("completions", func(t *testing.T) {
 		require.Contains(t, sh(t, prefix, `source share/bash-completion/completions/pannier; complete -p pannier`), "pannier")
+		require.Contains(t, sh(t, prefix, `cat share/zsh/*/_pannier`), "#compdef pannier")
+		require.Contains(t, sh(t, prefix, `cat share/fish/*/pannier.fish`), "complete -c pannier")
 		require.Contains(t, sh(t, prefix, `bin/pannier __complete trash re`), "restore")
 		require.Contains(t, sh(t, prefix, `bin/pannier __complete serve --backend ""`), "iscsi")
 	})

@@ -13,12 +13,10 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/container-storage-interface/spec/lib/go/csi"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/credentials/insecure"
 
+	"github.com/pannier-csi/pannier/test/caller"
 	"github.com/pannier-csi/pannier/test/lab"
 	"github.com/pannier-csi/pannier/test/sandbox"
 )
@@ -114,15 +112,8 @@ func (c *Container) Run(args ...string) (string, error) {
 	return strings.TrimSpace(string(out)), err
 }
 
-// Plugin is the services of a running plugin.
-type Plugin struct {
-	csi.IdentityClient
-	csi.ControllerClient
-	csi.NodeClient
-}
-
 // Start runs the plugin until Kill or the test's end, and waits until it serves on the socket.
-func (c *Container) Start(socket string, args ...string) Plugin {
+func (c *Container) Start(socket string, args ...string) caller.Plugin {
 	c.t.Helper()
 	log, err := os.Create(c.log)
 	require.NoError(c.t, err)
@@ -131,10 +122,10 @@ func (c *Container) Start(socket string, args ...string) Plugin {
 	c.cmd.Stdout, c.cmd.Stderr = log, log
 	require.NoError(c.t, c.cmd.Start())
 	c.AwaitLog("socket=" + socket)
-	conn, err := grpc.NewClient("unix://"+c.Path(socket), grpc.WithTransportCredentials(insecure.NewCredentials()))
+	conn, err := caller.Dial(c.Path(socket))
 	require.NoError(c.t, err)
 	c.t.Cleanup(func() { _ = conn.Close() })
-	return Plugin{csi.NewIdentityClient(conn), csi.NewControllerClient(conn), csi.NewNodeClient(conn)}
+	return caller.Over(conn)
 }
 
 // Kill ends the plugin, if it runs.

@@ -91,12 +91,6 @@ func (c *Cluster) Apply(t testing.TB, manifests string, args ...string) {
 	require.NoError(t, err)
 }
 
-// ServiceAccountKubeconfig returns the path of a kubeconfig for a service account that exists, set to its namespace.
-func (c *Cluster) ServiceAccountKubeconfig(t testing.TB, namespace, name string) string {
-	t.Helper()
-	return c.kubeconfig(t, namespace, c.Kubectl(t, "create", "token", name, "--namespace="+namespace))
-}
-
 func (c *Cluster) kubeconfig(t testing.TB, namespace, token string) string {
 	t.Helper()
 	return c.write(t, fmt.Sprintf(`apiVersion: v1

@@ -14,6 +14,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/pannier-csi/pannier/test/caller"
 	"github.com/pannier-csi/pannier/test/kube"
 )
 
@@ -47,7 +48,7 @@ func createRequest(name string, mode csi.VolumeCapability_AccessMode_Mode, param
 type claim struct {
 	*testing.T
 	*kube.Container
-	plugin kube.Plugin
+	plugin caller.Plugin
 	volume *csi.Volume
 	mode   csi.VolumeCapability_AccessMode_Mode
 }

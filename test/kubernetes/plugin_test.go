@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -14,13 +15,14 @@ import (
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"github.com/stretchr/testify/require"
 
+	"github.com/pannier-csi/pannier/test/caller"
 	"github.com/pannier-csi/pannier/test/kube"
 )
 
 const filesFolder = "/etc/pannier"
 
 // startPod runs the real binary as a pod of the chart says, with empty folders for its mounts.
-func startPod(t *testing.T, all objects, role string, prepare ...func(*kube.Container)) (*kube.Container, kube.Plugin) {
+func startPod(t *testing.T, all objects, role string, prepare ...func(*kube.Container)) (*kube.Container, caller.Plugin) {
 	t.Helper()
 	spec := all.pods()[role].Containers[0]
 	var folders, args []string
@@ -33,7 +35,11 @@ func startPod(t *testing.T, all objects, role string, prepare ...func(*kube.Cont
 	secrets, err := base64.StdEncoding.DecodeString(all.first("Secret").Data["secrets.yaml"])
 	require.NoError(t, err)
 	c := kube.NewContainer(t, folders...)
-	c.Project(filesFolder, map[string]string{"config.yaml": all.first("ConfigMap").Data["config.yaml"], "secrets.yaml": string(secrets)})
+	// The plugin checks its stores at once, and must not try an example's address.
+	onLoopback := regexp.MustCompile(`[a-z0-9.-]+\.example\.com`).ReplaceAllString
+	c.Project(filesFolder, map[string]string{
+		"config.yaml": onLoopback(all.first("ConfigMap").Data["config.yaml"], "127.0.0.1"), "secrets.yaml": onLoopback(string(secrets), "127.0.0.1"),
+	})
 	for _, step := range prepare {
 		step(c)
 	}
@@ -71,7 +77,7 @@ func runPods(t *testing.T, cluster *kube.Cluster, example string) {
 	}
 }
 
-func attaches(t *testing.T, plugin kube.Plugin) bool {
+func attaches(t *testing.T, plugin caller.Plugin) bool {
 	answer, err := plugin.ControllerGetCapabilities(t.Context(), &csi.ControllerGetCapabilitiesRequest{})
 	require.NoError(t, err)
 	return slices.ContainsFunc(answer.GetCapabilities(), func(c *csi.ControllerServiceCapability) bool {

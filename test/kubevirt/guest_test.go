@@ -22,6 +22,7 @@ import (
 	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/pannier-csi/pannier/plugin/volume"
+	"github.com/pannier-csi/pannier/test/caller"
 	"github.com/pannier-csi/pannier/test/lab"
 	"github.com/pannier-csi/pannier/test/sandbox"
 )
@@ -120,7 +121,7 @@ func (a Agent) Call(req Message, resp *Message) (err error) {
 
 func runAgent(path string) int {
 	port, portErr := os.OpenFile(path, os.O_RDWR, 0)
-	plugin, err := dial(guestSocket)
+	plugin, err := caller.Dial(guestSocket)
 	if err = errors.Join(portErr, err, rpc.Register(Agent{plugin})); err != nil {
 		fmt.Println(err)
 		return 1

@@ -13,9 +13,8 @@ import (
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"github.com/stretchr/testify/require"
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/backoff"
-	"google.golang.org/grpc/credentials/insecure"
 
+	"github.com/pannier-csi/pannier/test/caller"
 	"github.com/pannier-csi/pannier/test/lab"
 	"github.com/pannier-csi/pannier/test/sandbox"
 )
@@ -64,19 +63,13 @@ func (r *rig) prepare(l launch) *plugin {
 	return p
 }
 
-func dial(socket string) (*grpc.ClientConn, error) {
-	return grpc.NewClient("unix://"+socket, grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithConnectParams(grpc.ConnectParams{
-		Backoff: backoff.Config{BaseDelay: 20 * time.Millisecond, Multiplier: 1, MaxDelay: time.Second}, MinConnectTimeout: time.Minute,
-	}))
-}
-
 func (p *plugin) use(conn grpc.ClientConnInterface) {
 	p.ControllerClient, p.NodeClient, p.IdentityClient = csi.NewControllerClient(conn), csi.NewNodeClient(conn), csi.NewIdentityClient(conn)
 }
 
 func (r *rig) start(l launch) *plugin {
 	p := r.prepare(l)
-	conn, err := dial(p.socket())
+	conn, err := caller.Dial(p.socket())
 	require.NoError(r, err)
 	p.use(conn)
 	r.Cleanup(func() {

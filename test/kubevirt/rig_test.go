@@ -27,6 +27,7 @@ import (
 	"github.com/pannier-csi/pannier/test/kube"
 	"github.com/pannier-csi/pannier/test/lab"
 	"github.com/pannier-csi/pannier/test/sandbox"
+	"github.com/pannier-csi/pannier/test/sanity"
 )
 
 const (
@@ -35,10 +36,8 @@ const (
 )
 
 func TestMain(m *testing.M) {
-	switch {
-	case os.Getenv(sanityVar) != "":
-		os.Exit(runSanity(os.Getenv(sanityVar)))
-	case os.Getenv(agentVar) != "":
+	sanity.Serve()
+	if os.Getenv(agentVar) != "" {
 		os.Exit(runAgent(os.Getenv(agentVar)))
 	}
 	sandbox.Main(m)
@@ -50,13 +49,12 @@ type cases struct{}
 func TestOnARealAPIServer(t *testing.T) {
 	sandbox.Binary(t)
 	shared := newInfra(t)
-	all := reflect.ValueOf(cases{})
 	// They mostly wait, so more run at once than t.Parallel would allow.
 	var running errgroup.Group
 	running.SetLimit(4)
-	for i := range all.NumMethod() {
+	for method, test := range reflect.ValueOf(cases{}).Methods() {
 		running.Go(func() error {
-			t.Run(all.Type().Method(i).Name, func(t *testing.T) { all.Method(i).Call([]reflect.Value{reflect.ValueOf(shared.newRig(t))}) })
+			t.Run(method.Name, func(t *testing.T) { test.Interface().(func(*rig))(shared.newRig(t)) })
 			return nil
 		})
 	}

@@ -5,9 +5,9 @@
 package lab
 
 import (
-	"crypto/rand"
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -16,6 +16,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/google/uuid"
 	consul "github.com/hashicorp/consul/api"
 	nomad "github.com/hashicorp/nomad/api"
 	"golang.org/x/sync/errgroup"
@@ -103,9 +104,17 @@ func Start(options Options) (*Cluster, error) {
 
 func (c *Cluster) start() error {
 	c.Server = &Host{Name: "server", cluster: c}
-	c.NomadAddr, c.NomadToken = "http://"+c.addr(nomadHTTP), newUUID()
-	c.ConsulAddr, c.ConsulToken = c.addr(consulHTTP), newUUID()
-	c.VaultAddr, c.VaultToken = "http://"+c.addr(vaultHTTP), newUUID()
+	c.NomadAddr, c.NomadToken = "http://"+c.addr(nomadHTTP), uuid.NewString()
+	c.ConsulAddr, c.ConsulToken = c.addr(consulHTTP), uuid.NewString()
+	c.VaultAddr, c.VaultToken = "http://"+c.addr(vaultHTTP), uuid.NewString()
+	// On the host's own network, a real agent may be there.
+	for _, port := range []int{nomadHTTP, consulHTTP, vaultHTTP} {
+		free, err := net.Listen("tcp", c.addr(port))
+		if err != nil {
+			return fmt.Errorf("the cluster's address is taken: %w", err)
+		}
+		_ = free.Close()
+	}
 	if err := errors.Join(os.Mkdir(filepath.Join(c.Dir, "log"), 0o755), c.Server.boot()); err != nil {
 		return err
 	}
@@ -197,12 +206,6 @@ const (
 
 func (c *Cluster) port(usual int) int    { return usual + 10*c.slot }
 func (c *Cluster) addr(usual int) string { return fmt.Sprint("127.0.0.1:", c.port(usual)) }
-
-func newUUID() string {
-	var b [16]byte
-	_, _ = rand.Read(b[:])
-	return fmt.Sprintf("%x-%x-%x-%x-%x", b[:4], b[4:6], b[6:8], b[8:10], b[10:])
-}
 
 // ExtendPath adds to PATH the folder that scripts/tools fills, so that a bare `go test` finds the programs.
 var ExtendPath = sync.OnceValue(func() error {

@@ -5,6 +5,7 @@ package lab
 import (
 	"fmt"
 
+	"github.com/google/uuid"
 	consul "github.com/hashicorp/consul/api"
 )
 
@@ -63,7 +64,7 @@ func (c *Cluster) KillConsul() error { return c.Server.kill("consul") }
 // ConsulTokenWith makes a policy from the rules and returns the secret of a token that has only that policy.
 func (c *Cluster) ConsulTokenWith(t T, rules string) string {
 	t.Helper()
-	policy, _, err := c.Consul.ACL().PolicyCreate(&consul.ACLPolicy{Name: newUUID(), Rules: rules}, nil)
+	policy, _, err := c.Consul.ACL().PolicyCreate(&consul.ACLPolicy{Name: uuid.NewString(), Rules: rules}, nil)
 	check(t, err)
 	token, _, err := c.Consul.ACL().TokenCreate(&consul.ACLToken{Policies: []*consul.ACLTokenPolicyLink{{ID: policy.ID}}}, nil)
 	check(t, err)

@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/pannier-csi/pannier/plugin/doctor"
+	"github.com/pannier-csi/pannier/plugin/server"
 	"github.com/pannier-csi/pannier/plugin/status"
 	"github.com/pannier-csi/pannier/test/sandbox"
 )
@@ -52,6 +53,16 @@ func TestStatusAndDoctorWorkWithNeitherConsulNorNomad(t *testing.T) {
 		o.doctor(nil, "--addr", controller.addr)
 		require.NoError(t, controller.delete(id))
 	})
+}
+
+func TestAStartThatFailsLeavesARunningPluginItsSocket(t *testing.T) {
+	p := startPlugin(t, "default: {path: "+smallDisk(t)+"}", nil)
+	socket := p.dir + "/csi.sock"
+	for _, wrong := range []string{"--config-path=" + p.dir + "/absent", "--http-addr=" + p.addr} {
+		_, _, code := operator{t: t}.pannier("serve", "--endpoint="+socket, "--data-dir="+p.dir+"/other", wrong)
+		require.NotZero(t, code)
+		require.True(t, server.Answers(socket), wrong)
+	}
 }
 
 func TestDetailsOnANetworkPortTakeTheToken(t *testing.T) {

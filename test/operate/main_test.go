@@ -13,13 +13,11 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/container-storage-interface/spec/lib/go/csi"
 	"github.com/stretchr/testify/require"
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/credentials/insecure"
 
 	"github.com/pannier-csi/pannier/plugin/doctor"
 	"github.com/pannier-csi/pannier/plugin/status"
+	"github.com/pannier-csi/pannier/test/caller"
 	"github.com/pannier-csi/pannier/test/lab"
 	"github.com/pannier-csi/pannier/test/sandbox"
 )
@@ -112,7 +110,7 @@ type plugin struct {
 	t         *testing.T
 	dir, addr string
 	cmd       *exec.Cmd
-	conn      *grpc.ClientConn
+	calls     caller.Plugin
 }
 
 var servingOn = regexp.MustCompile(`serving health.*address=\S*:(\d+)`)
@@ -144,9 +142,10 @@ func startPlugin(t *testing.T, stores string, env []string, args ...string) *plu
 		p.addr = "127.0.0.1:" + port[1]
 		return nil
 	})
-	p.conn, err = grpc.NewClient("unix:"+p.dir+"/csi.sock", grpc.WithTransportCredentials(insecure.NewCredentials()))
+	conn, err := caller.Dial(p.dir + "/csi.sock")
 	require.NoError(t, err)
-	t.Cleanup(func() { require.NoError(t, p.conn.Close()) })
+	t.Cleanup(func() { require.NoError(t, conn.Close()) })
+	p.calls = caller.Over(conn)
 	return p
 }
 
@@ -170,18 +169,11 @@ func (p *plugin) end(signal syscall.Signal) {
 	}
 }
 
-var writer = &csi.VolumeCapability{
-	AccessType: &csi.VolumeCapability_Mount{Mount: &csi.VolumeCapability_MountVolume{}},
-	AccessMode: &csi.VolumeCapability_AccessMode{Mode: csi.VolumeCapability_AccessMode_SINGLE_NODE_WRITER},
-}
-
 func (p *plugin) create(name string) string {
 	p.t.Helper()
-	created, err := csi.NewControllerClient(p.conn).CreateVolume(p.t.Context(), &csi.CreateVolumeRequest{
-		Name: name, VolumeCapabilities: []*csi.VolumeCapability{writer}, CapacityRange: &csi.CapacityRange{RequiredBytes: 1 << 30},
-	})
+	v, err := p.calls.Create(p.t.Context(), caller.Volume{Name: name, Least: 1 << 30})
 	require.NoError(p.t, err)
-	return created.GetVolume().GetVolumeId()
+	return v.ID
 }
 
 // publish returns where the volume is mounted.
@@ -189,17 +181,12 @@ func (p *plugin) publish(id string) string {
 	p.t.Helper()
 	dir, err := os.MkdirTemp(p.dir, "mount")
 	require.NoError(p.t, err)
-	_, err = csi.NewNodeClient(p.conn).NodePublishVolume(p.t.Context(), &csi.NodePublishVolumeRequest{
-		VolumeId: id, StagingTargetPath: dir, TargetPath: dir + "/target", VolumeCapability: writer,
-	})
-	require.NoError(p.t, err)
-	return dir + "/target"
+	c := caller.Claim{Volume: caller.Volume{ID: id}, Staging: dir, Target: dir + "/target"}
+	require.NoError(p.t, p.calls.Publish(p.t.Context(), c))
+	return c.Target
 }
 
-func (p *plugin) delete(id string) error {
-	_, err := csi.NewControllerClient(p.conn).DeleteVolume(p.t.Context(), &csi.DeleteVolumeRequest{VolumeId: id})
-	return err
-}
+func (p *plugin) delete(id string) error { return p.calls.Delete(p.t.Context(), caller.Volume{ID: id}) }
 
 func write(t *testing.T, path, text string) {
 	t.Helper()

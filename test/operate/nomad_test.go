@@ -2,8 +2,13 @@ package operate
 
 import (
 	"fmt"
+	"net"
+	"net/http"
+	"net/http/httptest"
 	"slices"
+	"strconv"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -96,6 +101,39 @@ func TestDoctorMendsRepeatedIDsOrphansAndADeadNode(t *testing.T) {
 	reader.doctor(nil, "--addr", reader.status("the live plugin", func(s *status.Cluster) bool { return s.Instances[0].Detailed }).Instances[0].Address)
 	c.MustCLI(t, "", "volume", "delete", "-namespace", "team", "db")
 	c.MustCLI(t, "", "volume", "delete", "it's[0]")
+}
+
+func TestAPluginUnderAnotherDriversNameIsOursAndAJobsServiceIsNot(t *testing.T) {
+	t.Parallel()
+	c := lab.New(t, lab.Options{Clients: 1})
+	reader, _ := roles(t, c)
+	c.Authorize(t, pluginID)
+	job := c.ParseFile(t, "jobs/monolith.nomad.hcl", "discovery=nomad", "binary="+sandbox.Binary(t))
+	config := job.TaskGroups[0].Tasks[0].Config
+	args, _ := config["args"].([]any)
+	config["args"] = append(args, "--driver-name=files.example")
+	c.Submit(t, job)
+	c.AwaitPlugin(t, pluginID, 1, 1)
+	c.MustCLI(t, lab.VolumeSpec("db", pluginID, "single-node-writer"), "volume", "create", "-")
+
+	var asked, given atomic.Bool
+	lure := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		asked.Store(true)
+		given.CompareAndSwap(false, r.Header.Get("Authorization") != "")
+		fmt.Fprint(w, `{"state": "passing", "mode": "node"}`)
+	}))
+	defer lure.Close()
+	other := lab.Task{Name: "other", Script: "sleep 600", Service: true}.Job()
+	_, port, _ := net.SplitHostPort(lure.Listener.Addr().String())
+	number, _ := strconv.Atoi(port)
+	other.TaskGroups[0].Networks = []*api.NetworkResource{{ReservedPorts: []api.Port{{Label: "http", Value: number}}}}
+	other.TaskGroups[0].Services = []*api.Service{{Name: "pannier", Provider: "nomad", PortLabel: "http", Address: "127.0.0.1"}}
+	c.Submit(t, other)
+	token := sandbox.TempDir(t) + "/token"
+	write(t, token, "open-sesame")
+	require.Len(t, reader.status("the other job's service", func(*status.Cluster) bool { return asked.Load() }, "--token-path", token).Instances, 1)
+	require.False(t, given.Load())
+	reader.doctor(nil)
 }
 
 func TestDoctorMendsAClaimAndMountsLeftByAStoppedPlugin(t *testing.T) {

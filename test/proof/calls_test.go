@@ -2,14 +2,12 @@ package proof
 
 import (
 	"cmp"
-	"errors"
-	"os"
-	"path/filepath"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"github.com/stretchr/testify/require"
 
 	domain "github.com/pannier-csi/pannier/plugin/volume"
+	"github.com/pannier-csi/pannier/test/caller"
 )
 
 // purged makes a delete final, so that whatever stays in the store is a leak.
@@ -26,16 +24,20 @@ type order struct {
 	snapshot, cloneOf string
 }
 
-func (o order) capability() *csi.VolumeCapability {
-	mode := csi.VolumeCapability_AccessMode_SINGLE_NODE_WRITER
+func (o order) spec() caller.Volume {
+	v := caller.Volume{
+		Name: o.name, Least: cmp.Or(o.size, volumeSize), Parameters: o.parameters, Secrets: o.secrets, Flags: o.flags, Snapshot: o.snapshot, CloneOf: o.cloneOf,
+	}
+	if o.parameters == nil {
+		v.Parameters = purged
+	}
 	if o.manyWriters {
-		mode = csi.VolumeCapability_AccessMode_MULTI_NODE_MULTI_WRITER
+		v.Mode = csi.VolumeCapability_AccessMode_MULTI_NODE_MULTI_WRITER
 	}
-	return &csi.VolumeCapability{
-		AccessType: &csi.VolumeCapability_Mount{Mount: &csi.VolumeCapability_MountVolume{MountFlags: o.flags}},
-		AccessMode: &csi.VolumeCapability_AccessMode{Mode: mode},
-	}
+	return v
 }
+
+func (o order) capability() *csi.VolumeCapability { return o.spec().Capability() }
 
 // volume is a volume file and the ID that it was given.
 type volume struct {
@@ -44,22 +46,8 @@ type volume struct {
 }
 
 func (p *plugin) create(o order) (volume, error) {
-	req := &csi.CreateVolumeRequest{
-		Name: o.name, Parameters: o.parameters, Secrets: o.secrets, VolumeCapabilities: []*csi.VolumeCapability{o.capability()},
-		CapacityRange: &csi.CapacityRange{RequiredBytes: cmp.Or(o.size, volumeSize)},
-	}
-	if o.parameters == nil {
-		req.Parameters = purged
-	}
-	if o.snapshot != "" {
-		source := &csi.VolumeContentSource_SnapshotSource{SnapshotId: o.snapshot}
-		req.VolumeContentSource = &csi.VolumeContentSource{Type: &csi.VolumeContentSource_Snapshot{Snapshot: source}}
-	} else if o.cloneOf != "" {
-		source := &csi.VolumeContentSource_VolumeSource{VolumeId: o.cloneOf}
-		req.VolumeContentSource = &csi.VolumeContentSource{Type: &csi.VolumeContentSource_Volume{Volume: source}}
-	}
-	reply, err := p.CreateVolume(ctx, req)
-	return volume{o, reply.GetVolume().GetVolumeId()}, err
+	made, err := p.Create(ctx, o.spec())
+	return volume{o, made.ID}, err
 }
 
 func (p *plugin) mustCreate(o order) volume {
@@ -69,32 +57,19 @@ func (p *plugin) mustCreate(o order) volume {
 	return v
 }
 
-func (p *plugin) delete(id string) error {
-	_, err := p.DeleteVolume(ctx, &csi.DeleteVolumeRequest{VolumeId: id})
-	return err
-}
+func (p *plugin) delete(id string) error { return p.Delete(ctx, caller.Volume{ID: id}) }
 
 // expand grows the volume, and its file system too if it is mounted and the controller asks for that.
 func (p *plugin) expand(id string, size int64, mounted *claim) error {
-	wanted := &csi.CapacityRange{RequiredBytes: size}
-	reply, err := p.ControllerExpandVolume(ctx, &csi.ControllerExpandVolumeRequest{VolumeId: id, CapacityRange: wanted})
+	reply, err := p.Expand(ctx, caller.Volume{ID: id}, size)
 	if reply.GetNodeExpansionRequired() && mounted != nil {
-		_, err = p.NodeExpandVolume(ctx, &csi.NodeExpandVolumeRequest{
-			VolumeId: id, CapacityRange: wanted, VolumePath: mounted.target, StagingTargetPath: mounted.staging, VolumeCapability: mounted.capability(),
-		})
+		return p.Grow(ctx, mounted.spec(), size)
 	}
 	return err
 }
 
-// snapshot asks until the snapshot is ready. Each call waits a while before it says "not yet".
 func (p *plugin) snapshot(source, name string, parameters map[string]string) (id string, err error) {
-	for range 100 {
-		reply, err := p.CreateSnapshot(ctx, &csi.CreateSnapshotRequest{Name: name, SourceVolumeId: source, Parameters: parameters})
-		if err != nil || reply.GetSnapshot().GetReadyToUse() {
-			return reply.GetSnapshot().GetSnapshotId(), err
-		}
-	}
-	return "", errors.New("the snapshot never became ready")
+	return p.AwaitSnapshot(ctx, &csi.CreateSnapshotRequest{Name: name, SourceVolumeId: source, Parameters: parameters})
 }
 
 func (p *plugin) deleteSnapshot(id string) error {
@@ -105,11 +80,11 @@ func (p *plugin) deleteSnapshot(id string) error {
 // volumes returns the size of each volume by its ID.
 func (p *plugin) volumes() map[string]int64 {
 	p.w.Helper()
-	reply, err := p.ListVolumes(ctx, &csi.ListVolumesRequest{})
+	all, err := p.AllVolumes(ctx, 0)
 	require.NoError(p.w, err)
 	sizes := map[string]int64{}
-	for _, entry := range reply.GetEntries() {
-		sizes[entry.GetVolume().GetVolumeId()] = entry.GetVolume().GetCapacityBytes()
+	for _, v := range all {
+		sizes[v.GetVolumeId()] = v.GetCapacityBytes()
 	}
 	return sizes
 }
@@ -136,35 +111,30 @@ type claim struct {
 
 func (p *plugin) claim(v volume, readOnly bool) *claim {
 	p.w.Helper()
-	usage := "rw-file-system-single-node-writer"
-	if readOnly {
-		usage = "ro-file-system-single-node-writer"
-	}
 	// A name may come back with another ID while Nomad has yet to unstage the old one.
-	nomadID := filepath.Join(domain.Digest(v.id), usage)
-	c := &claim{v, p, readOnly, p.path("csi/staging/default/" + nomadID), p.path("csi/per-alloc/" + p.w.newName("alloc") + "/" + nomadID)}
-	require.NoError(p.w, errors.Join(os.MkdirAll(c.staging, 0o755), os.MkdirAll(filepath.Dir(c.target), 0o755)))
-	return c
+	paths := v.spec().Claim(p.path("csi"), p.w.newName("alloc"), domain.Digest(v.id), readOnly)
+	require.NoError(p.w, paths.MakeFolders())
+	return &claim{v, p, readOnly, paths.Staging, paths.Target}
+}
+
+func (c *claim) spec() caller.Claim {
+	spec := caller.Claim{Volume: c.order.spec(), ReadOnly: c.readOnly, Staging: c.staging, Target: c.target}
+	spec.ID = c.id
+	return spec
 }
 
 func (c *claim) mount() error {
-	_, err := c.node.NodeStageVolume(ctx, &csi.NodeStageVolumeRequest{
-		VolumeId: c.id, StagingTargetPath: c.staging, VolumeCapability: c.capability(), Secrets: c.secrets,
-	})
-	if err == nil {
-		_, err = c.node.NodePublishVolume(ctx, &csi.NodePublishVolumeRequest{
-			VolumeId: c.id, StagingTargetPath: c.staging, VolumeCapability: c.capability(), Secrets: c.secrets, TargetPath: c.target, Readonly: c.readOnly,
-		})
+	if err := c.node.Stage(ctx, c.spec()); err != nil {
+		return err
 	}
-	return err
+	return c.node.Publish(ctx, c.spec())
 }
 
 func (c *claim) unmount() error {
-	_, err := c.node.NodeUnpublishVolume(ctx, &csi.NodeUnpublishVolumeRequest{VolumeId: c.id, TargetPath: c.target})
-	if err == nil {
-		_, err = c.node.NodeUnstageVolume(ctx, &csi.NodeUnstageVolumeRequest{VolumeId: c.id, StagingTargetPath: c.staging})
+	if err := c.node.Unpublish(ctx, c.spec()); err != nil {
+		return err
 	}
-	return err
+	return c.node.Unstage(ctx, c.spec())
 }
 
 func (p *plugin) mustMount(v volume) *claim {

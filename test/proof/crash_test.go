@@ -100,17 +100,10 @@ func chosen(oneIn uint64, label string) bool {
 	return h.Sum64()>>8%cmp.Or(*fraction, oneIn) == 0
 }
 
-// passesOver leaves out most calls on NFS unless a share is asked for, since even learning their steps is slow there.
-func (s storage) passesOver(call string) bool {
-	return s.nfsVersion != "" && *fraction == 0 && !chosen(4, call)
-}
-
 // failEachStep learns each call's steps from a run without faults, and then runs it once for each step and fault.
 func failEachStep(t *testing.T, s storage, oneIn uint64) {
+	struck, missed := 0, 0
 	for _, sc := range s.scenarios() {
-		if s.passesOver(sc.name) {
-			continue
-		}
 		t.Run(sc.name, func(t *testing.T) {
 			w := newWorld(t, s)
 			p := w.start("node")
@@ -131,10 +124,10 @@ func failEachStep(t *testing.T, s storage, oneIn uint64) {
 			require.NotEmpty(w, points)
 			tr.check()
 
-			tried, missed := 0, 0
+			tried := 0
 			for _, at := range points {
 				for _, f := range faults {
-					if f.strike(w, at.step) == (verdict{}) || !chosen(oneIn, sc.name+f.name+at.label) {
+					if f.strike(w, at.step) == (verdict{}) || !strings.Contains(f.name, *onlyFault) || !chosen(oneIn, sc.name+f.name+at.label) {
 						continue
 					}
 					// Threads share out a copy differently each time, and background work comes when it likes.
@@ -150,7 +143,7 @@ func failEachStep(t *testing.T, s storage, oneIn uint64) {
 				}
 			}
 			t.Logf("%d steps, %d faults", len(points), tried)
-			require.LessOrEqual(w, missed, len(points)/2+2, "too many steps did not come again")
+			struck += tried
 
 			if !sc.wipes {
 				require.Equal(w, content, p.contentOf(neighbour))
@@ -159,6 +152,8 @@ func failEachStep(t *testing.T, s storage, oneIn uint64) {
 			w.requireNothingLeft()
 		})
 	}
+	t.Logf("%d faults struck, and %d steps of calls never came again", struck, missed)
+	require.Greater(t, struck, 4*missed)
 }
 
 // survive runs one trial with one fault, and reports whether the point came.

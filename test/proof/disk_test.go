@@ -73,6 +73,7 @@ func TestAFullOrReadOnlyStoreLosesNothingAndSaysWhatToMend(t *testing.T) {
 				w := newWorld(t, s)
 				w.onExt4()
 				p := w.start("node")
+				refused := 0
 				for _, sc := range s.scenarios() {
 					if sc.wipes {
 						continue
@@ -85,11 +86,13 @@ func TestAFullOrReadOnlyStoreLosesNothingAndSaysWhatToMend(t *testing.T) {
 						tr.meanwhile()
 					}
 					if err != nil {
+						refused++
 						require.Regexp(t, "make room|must be writable", err.Error(), sc.name)
 						require.NoError(t, tr.repeat(), sc.name)
 					}
 					tr.check()
 				}
+				require.Positive(t, refused)
 				for _, left := range []string{"volumes", "snapshots"} {
 					require.Empty(t, w.glob(w.base, left, "*/*"))
 				}

@@ -85,19 +85,21 @@ func runModel(t *testing.T, s storage, length int) {
 			t.Logf("the last operations:\n%s", strings.Join(m.history[max(0, len(m.history)-30):], "\n"))
 		}
 	}()
-	for m.counts["operations"] < length {
+	for m.counts["operations"] < length || m.counts["takeovers"] == 0 {
 		m.play()
 		m.write()
 		if m.random.IntN(150) == 0 {
 			m.reboot(pick(m, m.nodes), func() {})
 		}
 		// Seldom, since each takes all of takeoverAfter.
-		if m.counts["operations"] >= 1000+5000*m.counts["takeovers"] && m.takeOver() {
+		if m.counts["operations"] >= min(1000, length/2)+5000*m.counts["takeovers"] && m.takeOver() {
 			m.counts["takeovers"]++
 			t.Log(m.counts)
 		}
 		m.checkStore()
 	}
+	require.Positive(t, m.counts["kills"])
+	require.Positive(t, m.counts["writes"])
 	m.deleteAll()
 	m.requireNothingLeft()
 }

@@ -9,14 +9,12 @@ import (
 	"slices"
 	"sync"
 	"syscall"
-	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"github.com/stretchr/testify/require"
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/backoff"
-	"google.golang.org/grpc/credentials/insecure"
 
+	"github.com/pannier-csi/pannier/test/caller"
 	"github.com/pannier-csi/pannier/test/sandbox"
 )
 
@@ -25,8 +23,7 @@ var ctx = context.Background()
 
 // plugin is a process of the real binary. Its own data folder makes it a machine of its own.
 type plugin struct {
-	csi.ControllerClient
-	csi.NodeClient
+	caller.Plugin
 
 	w    *world
 	name string
@@ -44,12 +41,9 @@ func (w *world) prepare(name string, flags ...string) *plugin {
 	w.plugins = append(w.plugins, p)
 	w.write(p.path("config.yaml"), w.config)
 	var err error
-	p.conn, err = grpc.NewClient("unix:"+p.path("csi.sock"), grpc.WithTransportCredentials(insecure.NewCredentials()),
-		grpc.WithConnectParams(grpc.ConnectParams{
-			Backoff: backoff.Config{BaseDelay: 4 * time.Millisecond, Multiplier: 1.3, MaxDelay: 200 * time.Millisecond}, MinConnectTimeout: *patience,
-		}))
+	p.conn, err = caller.Dial(p.path("csi.sock"))
 	require.NoError(p.w, err)
-	p.ControllerClient, p.NodeClient = csi.NewControllerClient(p.conn), csi.NewNodeClient(p.conn)
+	p.Plugin = caller.Over(p.conn)
 	w.Cleanup(func() { _ = p.conn.Close() })
 	return p
 }
@@ -118,7 +112,7 @@ func (p *plugin) start() {
 	require.NoError(p.w, err)
 	defer log.Close()
 	cmd := p.serve()
-	cmd.Stderr = log
+	cmd.Stdout, cmd.Stderr = log, log
 	require.NoError(p.w, startBound(cmd))
 	p.cmd = cmd
 	p.conn.ResetConnectBackoff()
@@ -129,7 +123,7 @@ func (p *plugin) start() {
 func (p *plugin) probe() error {
 	ctx, cancel := context.WithTimeout(ctx, *patience)
 	defer cancel()
-	_, err := csi.NewIdentityClient(p.conn).Probe(ctx, &csi.ProbeRequest{}, grpc.WaitForReady(true))
+	_, err := p.Probe(ctx, &csi.ProbeRequest{}, grpc.WaitForReady(true))
 	return err
 }
 

@@ -35,9 +35,6 @@ func TestAnotherPluginCanActAtEveryStepOfACall(t *testing.T) { interleave(t, sha
 // interleave tries each race with the second plugin acting before the first one's first step, its second, and so on.
 func interleave(t *testing.T, s storage, oneIn uint64) {
 	for name, prepare := range races {
-		if s.passesOver(name) {
-			continue
-		}
 		t.Run(name, func(t *testing.T) {
 			w := newWorld(t, s)
 			a, b := w.start("a"), w.start("b")

@@ -80,7 +80,7 @@ func (s *search) everywhere() {
 	w := s.w
 	address := httpAddress.FindStringSubmatch(s.log())
 	require.NotNil(w, address)
-	for _, page := range []string{"/health", "/status", "/metrics"} {
+	for _, page := range []string{"/health", "/status", "/status/volumes?store=default", "/metrics"} {
 		reply, err := http.Get("http://" + address[1] + page)
 		require.NoError(w, err)
 		body, err := io.ReadAll(reply.Body)
@@ -90,6 +90,7 @@ func (s *search) everywhere() {
 	}
 	for _, cmd := range []*exec.Cmd{
 		s.program("status", "--addr", address[1]), s.program("status", "--json", "--addr", address[1]),
+		s.command("doctor", "--addr", address[1]), s.command("doctor", "--json", "--addr", address[1]),
 		s.command("trash", "list"), s.command("release", "other"),
 	} {
 		out, _ := cmd.CombinedOutput() // most of these stores cannot be reached, and say why

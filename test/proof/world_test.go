@@ -6,7 +6,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
@@ -103,15 +102,9 @@ func (w *world) newName(kind string) string {
 	return fmt.Sprint(kind, "-", w.names)
 }
 
-// eventually polls quickly at first, since most waits here are over in a millisecond and there are thousands.
 func (w *world) eventually(try func() error) {
 	w.Helper()
-	for start := time.Now(); time.Since(start) < *patience; time.Sleep(min(time.Millisecond+time.Since(start)/2, time.Second)) {
-		if try() == nil {
-			return
-		}
-	}
-	require.NoError(w, try(), "still so after %s", *patience)
+	require.NoError(w, sandbox.Await(*patience, try))
 }
 
 func (w *world) write(path, text string) {
@@ -132,15 +125,7 @@ func (w *world) mountsBelow(dir string) []string {
 	return points
 }
 
-// loopDevices lists those whose file is in this world. Others' tests have loop devices too.
-func (w *world) loopDevices() (devices []string) {
-	for _, path := range w.glob("/sys/block/loop*/loop/backing_file") {
-		if file, err := os.ReadFile(path); err == nil && strings.HasPrefix(string(file), w.dir+"/") {
-			devices = append(devices, "/dev/"+strings.Split(path, "/")[3])
-		}
-	}
-	return devices
-}
+func (w *world) loopDevices() []string { return sandbox.Loops(w.dir + "/") }
 
 // requireNothingLeft is for a world whose volumes and snapshots have all been deleted with onDelete set to purge.
 func (w *world) requireNothingLeft() {

@@ -54,15 +54,12 @@ func StandInBinary(t testing.TB) string {
 // Binary returns the path of the pannier binary: $PANNIER_BIN, or one built once for the whole process.
 func Binary(t testing.TB) string {
 	t.Helper()
-	path, err := Build()
+	path, err := build()
 	require.NoError(t, err)
 	return path
 }
 
-// Build is Binary for a main program, which calls RemoveBuild before it exits.
-func Build() (string, error) { return build() }
-
-// RemoveBuild removes what Build made, if anything.
+// RemoveBuild removes the binaries that were built for this process.
 func RemoveBuild() {
 	if buildDir != "" {
 		_ = os.RemoveAll(buildDir)

@@ -25,10 +25,10 @@ import (
 const growth = 10
 
 type options struct {
-	binary, dir, peerJob                      string
-	work                                      []string
-	volumes, disks, files, depth, gib, allocs int
-	rounds                                    int
+	binary, dir, peerJob                        string
+	work, storeFlags                            []string
+	volumes, mounted, files, depth, gib, allocs int
+	rounds                                      int
 }
 
 // run is one run of the program. It stands in for a test wherever package lab wants one.
@@ -39,7 +39,7 @@ type run struct {
 }
 
 var works = map[string]func(*run){
-	"local": (*run).localStore, "image": (*run).imageStore,
+	"local": (*run).localStore, "image": (*run).imageStore, "store": (*run).givenStore,
 	"files": (*run).manyFiles, "wide": (*run).wideTree, "deep": (*run).deepTree,
 	"sparse": (*run).sparseFile, "disk": (*run).sparseDisks,
 	"registered": (*run).registered, "allocs": (*run).allocations,
@@ -70,9 +70,10 @@ func parseOptions(args []string) (o options, err error) {
 	flags.SortFlags = false
 	flags.StringVar(&o.binary, "binary", "bin/pannier", "the Pannier to start")
 	flags.StringVar(&o.dir, "dir", "/var/tmp", "where to put stores and mount points")
-	flags.StringSliceVar(&o.work, "work", known, "what to measure")
-	flags.IntVar(&o.volumes, "volumes", 1000, "local, image, registered: volumes in the smaller store")
-	flags.IntVar(&o.disks, "disks", 30, "image: how many of those are mounted")
+	flags.StringSliceVar(&o.work, "work", slices.DeleteFunc(slices.Clone(known), func(name string) bool { return name == "store" }), "what to measure")
+	flags.IntVar(&o.volumes, "volumes", 1000, "local, image, store, registered: volumes in the smaller store")
+	flags.IntVar(&o.mounted, "mounted", 30, "image, store: how many of those are mounted")
+	flags.StringArrayVar(&o.storeFlags, "store-flag", nil, "store: a flag of the plugin that leads to an empty store, such as --backend=nfs")
 	flags.IntVar(&o.files, "files", 50000, "files, wide: files in the smaller volume")
 	flags.IntVar(&o.depth, "depth", 200, "deep: levels of the smaller tree")
 	flags.IntVar(&o.gib, "gib", 100, "sparse, disk: the length of the smaller file")
@@ -85,8 +86,8 @@ func parseOptions(args []string) (o options, err error) {
 	if flags.NArg() > 0 {
 		return o, fmt.Errorf("unexpected argument %q; see --help", flags.Arg(0))
 	}
-	if min(o.volumes, o.disks, o.files, o.depth, o.gib, o.allocs, o.rounds) < 1 || o.disks > o.volumes {
-		return o, errors.New("every number must be at least 1, and --disks at most --volumes")
+	if min(o.volumes, o.mounted, o.files, o.depth, o.gib, o.allocs, o.rounds) < 1 || o.mounted > o.volumes {
+		return o, errors.New("every number must be at least 1, and --mounted at most --volumes")
 	}
 	for _, name := range o.work {
 		if works[name] == nil {

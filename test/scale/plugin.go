@@ -17,9 +17,8 @@ import (
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/backoff"
-	"google.golang.org/grpc/credentials/insecure"
 
+	"github.com/pannier-csi/pannier/test/caller"
 	"github.com/pannier-csi/pannier/test/sandbox"
 )
 
@@ -30,19 +29,20 @@ const httpAddr = "127.0.0.1:9809"
 type plugin struct {
 	*run
 	*column
-	backend, home string
-	parameters    map[string]string // of each volume
+	flags      []string // they choose the back end and the store
+	home       string
+	parameters map[string]string // of each volume
 
-	process    *exec.Cmd
-	reloaded   chan struct{}
-	conn       *grpc.ClientConn
-	controller csi.ControllerClient
-	node       csi.NodeClient
-	published  map[*volume]bool
+	process   *exec.Cmd
+	reloaded  chan struct{}
+	conn      *grpc.ClientConn
+	csi       caller.Plugin
+	nodeID    string
+	published map[*volume]bool
 }
 
-func (r *run) withPlugin(backend string, times *column, work func(*plugin)) {
-	p := &plugin{run: r, column: times, backend: backend, home: must(os.MkdirTemp(r.dir, "scale")), published: map[*volume]bool{}}
+func (r *run) withPlugin(flags []string, times *column, work func(*plugin)) {
+	p := &plugin{run: r, column: times, flags: flags, home: must(os.MkdirTemp(r.dir, "scale")), published: map[*volume]bool{}}
 	defer func() { check(sandbox.RemoveAll(p.home)) }()
 	home := must(os.Open(p.home))
 	defer home.Close()
@@ -53,7 +53,7 @@ func (r *run) withPlugin(backend string, times *column, work func(*plugin)) {
 	// Loop devices belong to the whole machine, so a run that fails must not leave its own behind.
 	defer func() {
 		for v := range p.published {
-			_, _ = p.node.NodeUnpublishVolume(context.WithoutCancel(p.ctx), v.unpublishRequest())
+			_ = p.csi.Unpublish(context.WithoutCancel(p.ctx), v.Claim)
 		}
 	}()
 	work(p)
@@ -64,7 +64,7 @@ func (p *plugin) path(parts ...string) string {
 }
 
 func (p *plugin) storeFlags() []string {
-	return []string{"--backend", p.backend, "--data-dir", p.path("data")}
+	return append([]string{"--data-dir", p.path("data")}, p.flags...)
 }
 
 // start returns when the plugin has answered its first call.
@@ -87,12 +87,11 @@ func (p *plugin) start() {
 		}
 	}()
 	p.process, p.reloaded = process, reloaded
-	p.conn = must(grpc.NewClient("unix:"+p.path("csi.sock"), grpc.WithTransportCredentials(insecure.NewCredentials()),
-		grpc.WithConnectParams(grpc.ConnectParams{Backoff: backoff.Config{BaseDelay: time.Millisecond, MaxDelay: time.Millisecond, Multiplier: 1}, MinConnectTimeout: time.Minute})))
-	p.controller, p.node = csi.NewControllerClient(p.conn), csi.NewNodeClient(p.conn)
+	p.conn = must(caller.Dial(p.path("csi.sock")))
+	p.csi = caller.Over(p.conn)
 	ctx, cancel := context.WithTimeout(p.ctx, time.Minute)
 	defer cancel()
-	must(p.node.NodeGetInfo(ctx, &csi.NodeGetInfoRequest{}, grpc.WaitForReady(true)))
+	p.nodeID = must(p.csi.NodeGetInfo(ctx, &csi.NodeGetInfoRequest{}, grpc.WaitForReady(true))).GetNodeId()
 }
 
 func (p *plugin) stop() {

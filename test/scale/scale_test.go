@@ -17,12 +17,14 @@ func TestMain(m *testing.M) { sandbox.Main(m) }
 
 func TestTheWorkThatNeedsNoNomadRunsAndLeavesNothing(t *testing.T) {
 	dir := sandbox.TempDir(t)
-	opts, err := parseOptions(strings.Fields("--rounds 1 --volumes 1 --disks 1 --files 3 --depth 4 --gib 1" +
-		" --work local,image,files,wide,deep,sparse,disk --dir " + dir + " --binary " + sandbox.Binary(t)))
+	given := sandbox.TempDir(t)
+	require.NoError(t, os.WriteFile(given+"/config", []byte("stores: {default: {shared: true, path: "+given+"}}"), 0o600))
+	opts, err := parseOptions(strings.Fields("--rounds 1 --volumes 1 --mounted 1 --files 3 --depth 4 --gib 1" +
+		" --store-flag=--config-path=" + given + "/config --work local,image,store,files,wide,deep,sparse,disk --dir " + dir + " --binary " + sandbox.Binary(t)))
 	require.NoError(t, err)
 	var out strings.Builder
 	require.NoError(t, measure(t.Context(), opts, &out))
-	for row, tables := range map[string]int{"list, in pages": 2, "status": 2, "clone": 8, "trash purge": 6} {
+	for row, tables := range map[string]int{"list, in pages": 3, "status": 3, "clone": 9, "trash purge": 6} {
 		require.Equal(t, tables, strings.Count(out.String(), "\n"+row+"  "), row)
 	}
 	left, err := os.ReadDir(dir)
@@ -42,7 +44,7 @@ func TestASheetShowsMedianMeanAndRatio(t *testing.T) {
 }
 
 func TestBadOptionsAreNamed(t *testing.T) {
-	for args, want := range map[string]string{"--work all": "allocs, deep, disk", "--files 0": "at least 1", "--volumes 5": "--disks", "local": "--help"} {
+	for args, want := range map[string]string{"--work all": "allocs, deep, disk", "--files 0": "at least 1", "--volumes 5": "--mounted", "local": "--help"} {
 		_, err := parseOptions(strings.Fields(args))
 		require.ErrorContains(t, err, want)
 	}

@@ -84,11 +84,11 @@ func (r *run) print(title string, columns ...*column) {
 }
 
 // twice gives work a new plugin at a size, and another at ten times it.
-func (r *run) twice(title, backend string, size int, work func(p *plugin, size int)) {
+func (r *run) twice(title string, flags []string, size int, work func(p *plugin, size int)) {
 	var columns []*column
 	for _, size := range []int{size, growth * size} {
 		columns = append(columns, newColumn(fmt.Sprint(size)))
-		r.withPlugin(backend, columns[len(columns)-1], func(p *plugin) { work(p, size) })
+		r.withPlugin(flags, columns[len(columns)-1], func(p *plugin) { work(p, size) })
 	}
 	r.print(title, columns...)
 }

@@ -6,47 +6,68 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"slices"
 
+	"github.com/container-storage-interface/spec/lib/go/csi"
 	"github.com/dustin/go-humanize/english"
 
 	"github.com/pannier-csi/pannier/plugin/share"
+	"github.com/pannier-csi/pannier/test/caller"
 	"github.com/pannier-csi/pannier/test/sandbox"
 )
 
 const (
 	// copied is how many volumes of a store get a snapshot and a clone.
 	copied = 20
-	// nomadPage is the page that `nomad volume status -verbose` asks for.
-	nomadPage = 30
-	prefix    = "volume-"
+	prefix = "volume-"
 )
 
+var local, image = []string{"--backend", "local"}, []string{"--backend", "image"}
+
 func (r *run) localStore() {
-	r.twice("Volumes in a local store, all mounted", "local", r.volumes, func(p *plugin, size int) { p.store(size, size) })
+	r.twice("Volumes in a local store, all mounted", local, r.volumes, func(p *plugin, size int) { p.store(size, size) })
 }
 
-func (r *run) imageStore() {
-	title := fmt.Sprintf("Volumes in an image store, %d and %d of them mounted", r.disks, growth*r.disks)
-	r.twice(title, "image", r.volumes, func(p *plugin, size int) { p.store(size, size/r.volumes*r.disks) })
+func (r *run) imageStore() { r.partlyMounted("an image store", image) }
+func (r *run) givenStore() { r.partlyMounted("the given store", r.storeFlags) }
+
+func (r *run) partlyMounted(store string, flags []string) {
+	title := fmt.Sprintf("Volumes in %s, %d and %d of them mounted", store, r.mounted, growth*r.mounted)
+	r.twice(title, flags, r.volumes, func(p *plugin, size int) { p.store(size, size/r.volumes*r.mounted) })
 }
 
+// attaches reports whether the controller exports volumes to nodes.
+func (p *plugin) attaches() bool {
+	offered := must(p.csi.ControllerGetCapabilities(p.ctx, &csi.ControllerGetCapabilitiesRequest{})).GetCapabilities()
+	return slices.ContainsFunc(offered, func(c *csi.ControllerServiceCapability) bool {
+		return c.GetRpc().GetType() == csi.ControllerServiceCapability_RPC_PUBLISH_UNPUBLISH_VOLUME
+	})
+}
+
+// store leaves the store as empty as it must find it.
 func (p *plugin) store(count, mounts int) {
+	expect("volumes in the store before the run", p.list(0), 0)
 	all := make([]*volume, count)
-	p.each("create", count, func(i int) { all[i] = p.create(fmt.Sprint(prefix, i), gib, nil) })
+	p.each("create", count, func(i int) { all[i] = p.create(fmt.Sprint(prefix, i), gib, "") })
 	mounted, few := all[:mounts], all[:min(mounts, copied)]
 	for _, v := range mounted {
 		v.prepare()
+	}
+	if p.attaches() {
+		p.onAll("attach", mounted, (*volume).attach)
 	}
 	p.onAll("stage", mounted, (*volume).stage)
 	p.onAll("publish", mounted, (*volume).publish)
 	p.expectMounts(mounts)
 	p.onAll("stats", mounted, (*volume).stats)
 	p.repeat("list", p.rounds, func() { expect("listed volumes", p.list(0), count) })
-	p.once("list, in pages", func() { expect("listed volumes", p.list(nomadPage), count) })
+	p.once("list, in pages", func() { expect("listed volumes", p.list(caller.NomadsPage), count) })
 	p.operate(p.column, count, nil, "--addr", httpAddr, "--token-path", p.path("token"))
 	p.onAll("expand", mounted, (*volume).expand)
-	p.onAll("snapshot", few, func(v *volume) { v.snapshot() })
-	p.onAll("clone", few, func(v *volume) { v.clone() })
+	var snapshots []string
+	var clones []*volume
+	p.onAll("snapshot", few, func(v *volume) { snapshots = append(snapshots, v.snapshot()) })
+	p.onAll("clone", few, func(v *volume) { clones = append(clones, v.clone()) })
 	p.repeat("reload", p.rounds, p.reload)
 	for range p.rounds {
 		p.stop()
@@ -55,12 +76,21 @@ func (p *plugin) store(count, mounts int) {
 	p.onAll("unpublish", mounted, (*volume).unpublish)
 	p.onAll("unstage", mounted, (*volume).unstage)
 	p.expectMounts(0)
+	if p.attaches() {
+		p.onAll("detach", mounted, (*volume).detach)
+	}
 	p.onAll("delete", all, (*volume).delete)
 
 	p.repeat("trash list", p.rounds, func() { expect("items in the trash", p.trashed(), count) })
-	p.once("trash restore", func() { p.trash("restore", all[0].name) })
+	p.once("trash restore", func() { p.trash("restore", all[0].Name) })
 	all[0].delete()
-	p.once("trash purge, one", func() { p.trash("purge", all[0].name) })
+	p.once("trash purge, one", func() { p.trash("purge", all[0].Name) })
+	p.each("delete a snapshot", len(snapshots), func(i int) {
+		must(p.csi.DeleteSnapshot(p.ctx, &csi.DeleteSnapshotRequest{SnapshotId: snapshots[i]}))
+	})
+	for _, v := range clones {
+		v.delete()
+	}
 	p.once("trash purge, all", func() { p.trash("purge", "--all") })
 	expect("items in the trash", p.trashed(), 0)
 }

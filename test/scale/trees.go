@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 
 	"golang.org/x/sys/unix"
@@ -17,43 +18,44 @@ import (
 var block = bytes.Repeat([]byte("pannier\n"), 512)
 
 func (r *run) manyFiles() {
-	r.contents("Files of 4 KiB in a local volume, a hundred to a folder", r.files, func(dir string, count int) { fill(dir, count, 100) })
+	r.contents("Files of 4 KiB in a local volume, a hundred to a folder", r.files, true, func(dir string, count int) { fill(dir, count, 100) })
 }
 
 func (r *run) wideTree() {
-	r.contents("Files of 4 KiB in one folder of a local volume", r.files, func(dir string, count int) { fill(dir, count, count) })
+	r.contents("Files of 4 KiB in one folder of a local volume", r.files, true, func(dir string, count int) { fill(dir, count, count) })
 }
 
 func (r *run) deepTree() {
-	r.contents("Levels of folders in a local volume, each with a file", r.depth, nest)
+	r.contents("Levels of folders in a local volume, each with a file", r.depth, false, nest)
 }
 
 func (r *run) sparseFile() {
-	r.contents("GiB of a sparse file in a local volume, with 4 KiB in every 64 MiB", r.gib, scatter)
+	r.contents("GiB of a sparse file in a local volume, with 4 KiB in every 64 MiB", r.gib, false, scatter)
 }
 
 func (r *run) sparseDisks() {
 	for _, fs := range []string{"ext4", "xfs"} {
-		r.twice("GiB of an image volume, with 100 files on "+fs, "image", r.gib, func(p *plugin, size int) {
+		r.twice("GiB of an image volume, with 100 files on "+fs, image, r.gib, func(p *plugin, size int) {
 			p.parameters = map[string]string{disk.KeyFSType.Name: fs}
-			p.life(int64(size)*gib, func(dir string) { fill(dir, 100, 100) })
+			p.life(int64(size)*gib, false, func(dir string) { fill(dir, 100, 100) })
 		})
 	}
 }
 
-func (r *run) contents(title string, size int, write func(dir string, size int)) {
-	r.twice(title, "local", size, func(p *plugin, size int) { p.life(gib, func(dir string) { write(dir, size) }) })
+func (r *run) contents(title string, size int, beside bool, write func(dir string, size int)) {
+	r.twice(title, local, size, func(p *plugin, size int) { p.life(gib, beside, func(dir string) { write(dir, size) }) })
 }
 
 // life takes one volume, which write fills, from its creation to its purge.
-func (p *plugin) life(capacity int64, write func(dir string)) {
+// With beside it also times the usual tools on the same files.
+func (p *plugin) life(capacity int64, beside bool, write func(dir string)) {
 	var v, clone *volume
-	p.once("create", func() { v = p.create("source", capacity, nil) })
+	p.once("create", func() { v = p.create("source", capacity, "") })
 	v.prepare()
 	v.stage()
 	p.once("first publish", v.publish)
-	write(v.target)
-	files := p.count(v.target)
+	write(v.Target)
+	files := p.count(v.Target)
 	p.repeat("stats", p.rounds, v.stats)
 	p.once("unpublish", v.unpublish)
 	p.once("publish", v.publish)
@@ -63,16 +65,20 @@ func (p *plugin) life(capacity int64, write func(dir string)) {
 	if p.parameters[disk.KeyFSType.Name] == "xfs" { // growing ext4 takes CAP_SYS_RESOURCE, which a host may lack
 		p.once("expand, on the node", v.growFileSystem)
 	}
+	if beside {
+		p.once("cp -a, for reference", func() { check(exec.CommandContext(p.ctx, "cp", "-a", v.Target, p.path("copy")).Run()) })
+		p.once("rm -r, for reference", func() { check(exec.CommandContext(p.ctx, "rm", "-r", p.path("copy")).Run()) })
+	}
 	v.unpublish()
 	clone.prepare()
 	clone.stage()
 	clone.publish()
-	expect("files in the clone", p.count(clone.target), files)
+	expect("files in the clone", p.count(clone.Target), files)
 	clone.unpublish()
 	p.once("delete", v.delete)
-	p.once("trash restore", func() { p.trash("restore", v.name) })
+	p.once("trash restore", func() { p.trash("restore", v.Name) })
 	v.delete()
-	p.once("trash purge", func() { p.trash("purge", v.name) })
+	p.once("trash purge", func() { p.trash("purge", v.Name) })
 	expect("items in the trash", p.trashed(), 0)
 }
 
