@@ -56,6 +56,9 @@ func (st *store) entryDir(id volume.ID, fresh bool) (tree.Dir, error) {
 		open = func(path string) (tree.Dir, error) { return freshSub(st.root, st.inBase(path)) }
 	}
 	dir, err := open(layout.EntryPath(id))
+	if missing(err) && st.appears(layout.EntryPath(id)) {
+		dir, err = open(layout.EntryPath(id))
+	}
 	if missing(err) {
 		return dir, cmp.Or(st.confirm(id), layout.NotFound(id))
 	}

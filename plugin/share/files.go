@@ -41,6 +41,30 @@ func freshStep(dir tree.Dir, path string) (tree.Dir, error) {
 	return freshStep(sub, rest)
 }
 
+// appears is the last word on a path of the store that an ID says is there, and that seems to be missing. An NFS client
+// believes that a name is missing until its folder's time changes. That does not happen if the name came within the
+// same tick of the server's clock, or while the server was answering, so the folder is listed.
+func (st *store) appears(path string) bool {
+	if !st.Shared || st.FreshListings {
+		return false
+	}
+	above := "."
+	for name := range strings.SplitSeq(st.inBase(path), "/") {
+		dir, err := st.root.Sub(above)
+		if err != nil {
+			return false
+		}
+		if _, err = modified(dir, name); missing(err) && dir.Relist() == nil {
+			_, err = modified(dir, name)
+		}
+		if dir.Close(); err != nil {
+			return false
+		}
+		above += "/" + name
+	}
+	return true
+}
+
 // doubts reports whether err is a network client's word that a folder is missing or stale, which is not taken.
 func (st *store) doubts(err error) bool {
 	return st.Shared && (missing(err) || errors.Is(err, unix.ESTALE))

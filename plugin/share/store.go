@@ -126,7 +126,11 @@ func (st *store) expect(id volume.ID) error {
 
 // confirm is expect without trust in what was read a moment ago.
 func (st *store) confirm(id volume.ID) error {
-	if err := st.identify(); err != nil || st.id == id.StoreID {
+	err := st.identify()
+	if err == nil && st.id == "" && st.appears(layout.StoreFile) {
+		err = st.identify()
+	}
+	if err != nil || st.id == id.StoreID {
 		return err
 	}
 	if !st.Shared {

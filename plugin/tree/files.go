@@ -45,6 +45,19 @@ func (d Dir) Names() ([]string, error) {
 	return names, d.fail("list", "", listing.lost)
 }
 
+// Relist makes a network client read d from its server again, whatever d's times say, and correct the names that it
+// has cached.
+func (d Dir) Relist() error {
+	fd, err := d.open(".", unix.O_RDONLY|unix.O_DIRECTORY, 0)
+	if err != nil {
+		return err
+	}
+	_ = unix.Fadvise(fd, 0, 0, unix.FADV_DONTNEED) // advice, which a file system need not take
+	_ = unix.Close(fd)
+	_, err = d.Names()
+	return err
+}
+
 // ReadFile returns the first limit bytes of the file name.
 func (d Dir) ReadFile(name string, limit int64) ([]byte, error) {
 	fd, err := d.open(name, unix.O_RDONLY, 0)

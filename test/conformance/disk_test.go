@@ -297,3 +297,10 @@ func (imageStore) WritesThatAFullStoreLosesAreReported(r *rig) {
 	require.NoError(r, filler.Truncate(0))
 	require.Equal(r, "rows", n.mount(m.v).read("rows"))
 }
+
+func (diskStore) TheHostsOtherUsersCannotReadAnImage(r *rig) {
+	n := r.start()
+	image := r.image(n.create(volume{name: "db", params: settings{"uid": "1000", "mode": "777"}}))
+	require.Zero(r, r.stat(image).Mode&0o077)
+	require.ErrorIs(r, asUser(1000, 1000, func() error { _, err := os.Open(image); return err }), unix.EACCES)
+}

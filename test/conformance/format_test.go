@@ -146,3 +146,16 @@ func (diskStore) WhatATaskWritesAfterAFailedFormatIsNotFormatted(r *rig) {
 	r.refused(n.mountError(v), codes.FailedPrecondition, "neither formatted")
 	require.Equal(r, 1, runs())
 }
+
+func (diskStore) ACreateCanBeRepeatedAfterItsStoresFileSystemHasChanged(r *rig) {
+	r.keys["fsType"] = "xfs"
+	n := r.start()
+	plain, typed := volume{name: "plain", least: xfsSize}, volume{name: "typed", fsType: "ext4"}
+	first := n.create(plain)
+	require.EqualValues(r, unix.EXT4_SUPER_MAGIC, r.statfs(n.mount(n.create(typed)).target).Type)
+	r.keys["fsType"] = "ext4"
+	n.writeConfig()
+	n.restart()
+	require.Equal(r, first.id, n.create(plain).id)
+	require.EqualValues(r, unix.XFS_SUPER_MAGIC, r.statfs(n.mount(first).target).Type)
+}

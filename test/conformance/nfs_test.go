@@ -3,11 +3,13 @@
 package conformance
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"google.golang.org/grpc/codes"
@@ -15,10 +17,14 @@ import (
 
 type (
 	nfsServer   struct{ group }
+	coarseNFS   struct{ group }
 	kerberosNFS struct{ group }
 )
 
-func TestNFS3(t *testing.T) { testNFS(t, "3") }
+func TestNFS3(t *testing.T) {
+	runAlone(t, nfs("3"), coarseNFS{})
+	testNFS(t, "3")
+}
 
 func TestNFS42(t *testing.T) {
 	runAlone(t, nfs("4.2"), underConsul{})
@@ -127,6 +133,27 @@ func (nfsServer) UnderRootSquashWhatCanWorkDoesAndTheRestSaysWhy(r *rig) {
 	n.delete(v)
 	r.awaitReclaim("doomed")
 	n.delete(restored)
+}
+
+func (coarseNFS) WhatAppearsWithinOneTickOfTheServersClockIsFound(r *rig) {
+	r.store = r.newExport("/coarse", "vers=3", "actimeo=0")
+	n := r.start()
+	v := n.fill(volume{name: "db"}, "rows")
+	for _, path := range []string{r.base, filepath.Join(r.base, "store.json"), r.glob(r.base, "volumes/*")[0]} {
+		r.eventually(func() error {
+			// To the start of a tick, and past the second for which the node remembers the store.
+			time.Sleep(time.Until(time.Now().Truncate(time.Second).Add(2020 * time.Millisecond)))
+			require.NoError(r, os.Rename(path, path+".aside"))
+			before := r.stat(filepath.Dir(path)).Ctim
+			err := n.claim(v).stage()
+			require.NoError(r, os.Rename(path+".aside", path))
+			if err == nil || r.stat(filepath.Dir(path)).Ctim != before {
+				return errors.New("the node has not missed it within the tick")
+			}
+			return nil
+		})
+		n.holds(v, "rows")
+	}
 }
 
 func (kerberosNFS) SecKrb5IsPassedThrough(r *rig) {
