@@ -125,6 +125,10 @@ func failEachStep(t *testing.T, s storage, oneIn uint64) {
 			tr.check()
 
 			tried := 0
+			// Where all is slow, the last trial's purge goes on through the next one's call. TrashPurge has those steps.
+			points = slices.DeleteFunc(points, func(at point) bool {
+				return s.emulated && tr.command == nil && strings.Contains(at.label, "erasing")
+			})
 			for _, at := range points {
 				for _, f := range faults {
 					if f.strike(w, at.step) == (verdict{}) || !strings.Contains(f.name, *onlyFault) || !chosen(oneIn, sc.name+f.name+at.label) {
