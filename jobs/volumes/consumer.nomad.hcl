@@ -1,6 +1,7 @@
 # Adds a line to a file in a volume and prints the file. Each run shows one line more.
 #
 #   nomad job run jobs/volumes/consumer.nomad.hcl
+#   nomad alloc logs <the allocation ID that it prints>
 
 variable "volume" {
   description = "The volume's ID in Nomad."

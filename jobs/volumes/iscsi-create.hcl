@@ -19,7 +19,7 @@ capability {
 
 # Without this block, even empty, Nomad refuses to grow the volume while a job has it.
 mount_options {
-  fs_type = "ext4" # or xfs
+  fs_type = "ext4" # or xfs. Remove this line to get the store's fsType
 }
 
 parameters {
