@@ -206,3 +206,12 @@ func (cases) SlowStorageIsWaitedForAndNeverPassedOffAsDone(r *rig) {
 	require.NoError(r, err)
 	require.Equal(r, cut.GetSnapshotId(), p.snapshot("daily", id))
 }
+
+func (cases) ACreateCanBeRepeatedAfterItsStoreHasChanged(r *rig) {
+	under := func(keys string) *plugin {
+		return r.start(launch{args: []string{"--mode=controller"}, config: "stores: {default: {" + keys + "}}"})
+	}
+	id, later := under("fsType: xfs, uid: 7").create(order("db")), under("fsType: ext4")
+	require.Equal(r, id, later.create(order("db")))
+	require.ErrorContains(r, later.tryCreate(order("db", "uid", "8")), "other parameters")
+}
