@@ -91,7 +91,7 @@ func newTrash() *cobra.Command {
 	list := &cobra.Command{
 		Use: "list", Short: "List what can be restored", Args: cobra.NoArgs,
 		RunE: withItems(func(cmd *cobra.Command, _ bin, items []share.TrashItem, _ []string) error {
-			return printTrash(cmd.OutOrStdout(), items, asJSON)
+			return printTrash(cmd.OutOrStdout(), f.backend, items, asJSON)
 		}),
 	}
 	list.Flags().BoolVar(&asJSON, "json", false, "print JSON")
@@ -128,12 +128,12 @@ func newTrash() *cobra.Command {
 	return cmd
 }
 
-func printTrash(out io.Writer, items []share.TrashItem, asJSON bool) error {
+func printTrash(out io.Writer, backend string, items []share.TrashItem, asJSON bool) error {
 	if asJSON {
 		return json.NewEncoder(out).Encode(append([]share.TrashItem{}, items...))
 	}
 	if len(items) == 0 {
-		_, err := fmt.Fprintln(out, "The trash is empty.")
+		_, err := fmt.Fprintf(out, "The trash is empty (for --backend=%s).\n", backend)
 		return err
 	}
 	buffered := bufio.NewWriter(out) // the table writes each cell by itself

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/hashicorp/nomad/api"
 
@@ -125,7 +126,8 @@ func (e *examination) checkOrphans() {
 		if v.NomadID != "" || e.cluster.Plugins[v.PluginID] == nil || e.cluster.Time.Sub(v.Created) < settle {
 			continue
 		}
-		namespace, id := cmp.Or(v.Namespace, api.DefaultNamespace), v.Name
+		namespace := cmp.Or(v.Namespace, api.DefaultNamespace)
+		id := cmp.Or(strings.TrimPrefix(v.Name, namespace+"."), v.Name) // the shipped examples start a name with its namespace
 		// Registering over another volume would point its jobs at this data.
 		if taken[[2]string{namespace, id}] {
 			id += "-" + volume.Digest(v.ID)[:6]

@@ -46,14 +46,14 @@ func (e *examination) checkPlugins() {
 	for _, i := range e.cluster.Instances {
 		switch {
 		case !i.Answered():
-			e.find(Plugin, i.String(), i.Error, "# start the plugin, or open its port to this host; Consul drops a dead plugin within 90 s")
+			e.find(Plugin, i.String(), i.Error, "# start the plugin, or open its port to this host; a dead plugin leaves the catalog by itself")
 		case i.Error != "":
 			problem, mend := cutMend(i.Error)
 			e.find(Access, i.String(), problem, mend)
 		}
 		if i.Consul != "" {
 			problem, mend := cutMend(i.Consul)
-			e.find(Consul, i.String(), problem, mend+" (in the plugin's job)")
+			e.find(Consul, i.String(), problem, mend+" (in the plugin's job); with no Consul, run the job with -var discovery=nomad")
 		}
 		if i.Rejected != "" {
 			e.find(Config, i.String(), "a reload was rejected, so the config before it is in force, and the plugin would not start again: "+

@@ -115,6 +115,10 @@ func (c *collector) nomadServices(ctx context.Context) (instances []*Instance) {
 			c.failUnlessGone(err, "the services")
 		}
 		for _, s := range services {
+			// The shipped jobs tag a service with its plugin ID, which one that does not answer cannot tell.
+			if c.PluginID != "" && len(s.Tags) > 0 && !slices.Contains(s.Tags, c.PluginID) {
+				continue
+			}
 			instances = append(instances, &Instance{Address: net.JoinHostPort(s.Address, strconv.Itoa(s.Port)), registrant: s.AllocID})
 		}
 	}

@@ -55,6 +55,17 @@ func TestStatusAndDoctorWorkWithNeitherConsulNorNomad(t *testing.T) {
 	})
 }
 
+func TestReleaseTellsAShortNodeIDFromANodeWithNoHolds(t *testing.T) {
+	const node = "20e155c5-1111-2222-3333-444444444444"
+	p := startPlugin(t, "default: {shared: true, path: "+smallDisk(t)+"}", nil, "--node-id="+node)
+	p.publish(p.create("db"))
+	for given, fails := range map[string]bool{node[:8]: true, "worker": false} {
+		out, complaint, code := operator{t: t}.pannier("release", "--config-path="+p.dir+"/config.yaml", "--data-dir="+p.dir+"/data", given)
+		require.Equal(t, fails, code != 0, given)
+		require.Contains(t, out+complaint, node)
+	}
+}
+
 func TestAStartThatFailsLeavesARunningPluginItsSocket(t *testing.T) {
 	p := startPlugin(t, "default: {path: "+smallDisk(t)+"}", nil)
 	socket := p.dir + "/csi.sock"

@@ -26,14 +26,22 @@ type tracer struct {
 	pid   int
 	judge func(step) verdict
 	// owed holds the errors for the calls that are under way, by thread.
-	owed     map[int]unix.Errno
+	owed map[int]unix.Errno
+	// closing holds the registers to return with, by thread, while it closes a file whose open is said to have failed.
+	closing  map[int]*closing
 	stopping atomic.Bool
+}
+
+type closing struct {
+	fd    uint64
+	begun bool
+	after unix.PtraceRegs
 }
 
 // trace asks judge about each changing system call of the process, and of the programs that it starts, until stop.
 // Nobody else may wait for the process meanwhile.
 func trace(pid int, judge func(step) verdict) (stop func() error, err error) {
-	t := &tracer{pid: pid, judge: judge, owed: map[int]unix.Errno{}}
+	t := &tracer{pid: pid, judge: judge, owed: map[int]unix.Errno{}, closing: map[int]*closing{}}
 	attached, ended := make(chan error), make(chan error, 1)
 	var self int
 	go func() {
@@ -82,7 +90,7 @@ func (t *tracer) attach() error {
 }
 
 func (t *tracer) follow() error {
-	for !t.stopping.Load() {
+	for !t.stopping.Load() || len(t.closing) > 0 {
 		// Only looks, so that the process's exit status is left for whoever started it.
 		var info unix.Siginfo
 		if err := unix.Waitid(unix.P_PGID, t.pid, &info, unix.WEXITED|unix.WSTOPPED|unix.WALL|unix.WNOWAIT, nil); errors.Is(err, unix.EINTR) {
@@ -100,6 +108,8 @@ func (t *tracer) follow() error {
 		}
 		if status.Stopped() {
 			t.resume(tid, status)
+		} else {
+			delete(t.closing, tid)
 		}
 	}
 	return nil
@@ -126,11 +136,30 @@ func (t *tracer) atSystemCall(tid int) {
 		regs.Rax = -uint64(errno)
 		_ = unix.PtraceSetRegs(tid, &regs)
 	}
-	if message, _ := unix.PtraceGetEventMsg(tid); message != unix.PTRACE_EVENTMSG_SYSCALL_ENTRY {
-		if errno := t.owed[tid]; errno != 0 && int64(regs.Rax) >= 0 {
-			answer(errno)
+	message, _ := unix.PtraceGetEventMsg(tid)
+	entering := message == unix.PTRACE_EVENTMSG_SYSCALL_ENTRY
+	if c := t.closing[tid]; c != nil { // a signal's handler may make calls before it
+		if entering {
+			c.begun = regs.Orig_rax == unix.SYS_CLOSE && regs.Rdi == c.fd
+		} else if c.begun {
+			_ = unix.PtraceSetRegs(tid, &c.after)
+			delete(t.closing, tid)
 		}
-		delete(t.owed, tid)
+		return
+	}
+	if !entering {
+		errno, result := t.owed[tid], regs.Rax
+		if delete(t.owed, tid); errno == 0 || int64(result) < 0 {
+			return
+		}
+		answer(errno)
+		// An open that fails leaves no descriptor. One that stayed would make NFS keep the file after it is removed.
+		if regs.Orig_rax == unix.SYS_OPENAT || regs.Orig_rax == unix.SYS_OPENAT2 {
+			const instruction = 2 // the length of SYSCALL, which is run again
+			t.closing[tid] = &closing{fd: result, after: regs}
+			regs.Rax, regs.Rdi, regs.Rip = unix.SYS_CLOSE, result, regs.Rip-instruction
+			_ = unix.PtraceSetRegs(tid, &regs)
+		}
 		return
 	}
 	s, changes := decode(tid, regs.Orig_rax, [6]uint64{regs.Rdi, regs.Rsi, regs.Rdx, regs.R10, regs.R8, regs.R9})
