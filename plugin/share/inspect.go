@@ -23,13 +23,11 @@ func (d *Driver) Mounts() []volume.Mount {
 }
 
 // observe runs a look at a store that does not count as using it, so that watching an idle store does not keep it mounted.
-func observe[T any](ctx context.Context, d *Driver, s *site, task func(*store) (T, error)) (value T, err error) {
-	m, err := d.unlessStalled(s)
-	if err != nil {
-		return value, err
-	}
-	value, err = work(ctx, m, "", func() (T, error) { return attempt(ctx, d, s, m, task) })
-	return value, s.wrap(err)
+func observe[T any](ctx context.Context, d *Driver, s *site, task func(*store) (T, error)) (T, error) {
+	return unlessStalled(ctx, d, s, func(ctx context.Context, m *monitor) (T, error) {
+		value, err := work(ctx, m, "", func() (T, error) { return attempt(ctx, d, s, m, task) })
+		return value, s.wrap(err)
+	})
 }
 
 // Volumes reads the record and the holds of every volume in a store.

@@ -122,23 +122,12 @@ func explain(s *site, err error) error {
 	return err
 }
 
-// unlessStalled returns the monitor of a store that is worth asking.
-func (d *Driver) unlessStalled(s *site) (*monitor, error) {
-	m := d.currentMonitor(s.label())
-	if m.stalledFor() > d.stallAfter() {
-		return nil, s.wrap(errStalled)
+// unlessStalled runs call until the store stops getting anywhere, however long a store that does takes.
+func unlessStalled[T any](ctx context.Context, d *Driver, s *site, call func(context.Context, *monitor) (T, error)) (value T, err error) {
+	m, patience := d.currentMonitor(s.label()), d.stallAfter()
+	if m.stalledFor() > patience {
+		return value, s.wrap(errStalled)
 	}
-	return m, nil
-}
-
-// control is visit for a controller's call. Nomad queues those behind each other, so one gives up on a stalled
-// store early rather than delay the others.
-func control[T any](ctx context.Context, d *Driver, s *site, lock string, task func(*store) (T, error)) (value T, err error) {
-	m, err := d.unlessStalled(s)
-	if err != nil {
-		return value, err
-	}
-	patience := d.stallAfter()
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	watch := time.AfterFunc(patience/4, func() {
@@ -148,7 +137,13 @@ func control[T any](ctx context.Context, d *Driver, s *site, lock string, task f
 		cancel(errStalled)
 	})
 	defer watch.Stop()
-	return visit(ctx, d, s, lock, task)
+	return call(ctx, m)
+}
+
+// control is visit for a controller's call. Nomad queues those behind each other, so one gives up on a stalled
+// store early rather than delay the others.
+func control[T any](ctx context.Context, d *Driver, s *site, lock string, task func(*store) (T, error)) (T, error) {
+	return unlessStalled(ctx, d, s, func(ctx context.Context, _ *monitor) (T, error) { return visit(ctx, d, s, lock, task) })
 }
 
 // persist repeats a mount's step while it fails for a reason that may pass, since Nomad never tries again.

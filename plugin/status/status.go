@@ -18,8 +18,8 @@ import (
 )
 
 const (
-	askTimeout  = 5 * time.Second  // for an answer that comes from memory
-	listTimeout = 75 * time.Second // for a listing; a plugin gives up sooner, and says why
+	askTimeout  = 5 * time.Second              // for an answer that comes from memory
+	listTimeout = web.ListTimeout + askTimeout // for a listing; a plugin gives up sooner, and says why
 	atOnce      = 16
 )
 

@@ -18,7 +18,8 @@ import (
 	"github.com/pannier-csi/pannier/plugin/volume"
 )
 
-const listTimeout = time.Minute
+// ListTimeout bounds the listing of a large store on a slow server. A driver gives up on a stalled one much sooner.
+const ListTimeout = 15 * time.Minute
 
 // Options says what a Server shows, and where.
 type Options struct {
@@ -81,7 +82,7 @@ func (s *Server) Run(ctx context.Context) {
 	}))
 	mux.HandleFunc("GET /status/volumes", s.guarded(s.volumes))
 	server := &http.Server{
-		Handler: mux, ReadTimeout: 10 * time.Second, WriteTimeout: 2 * listTimeout, IdleTimeout: time.Minute, MaxHeaderBytes: 16 << 10,
+		Handler: mux, ReadTimeout: 10 * time.Second, WriteTimeout: ListTimeout + time.Minute, IdleTimeout: time.Minute, MaxHeaderBytes: 16 << 10,
 		ErrorLog: s.Log.StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Debug}),
 	}
 	if s.Identity.Controls() {
@@ -167,7 +168,7 @@ func (s *Server) volumes(w http.ResponseWriter, r *http.Request, detailed bool) 
 	}
 	// Callers share a listing, so that many of them cost the file server no more than one.
 	listed, err, _ := s.listings.Do(store, func() (any, error) {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(r.Context()), listTimeout)
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(r.Context()), ListTimeout)
 		defer cancel()
 		return s.Inspector.Volumes(ctx, store)
 	})

@@ -105,6 +105,8 @@ func (c *Controller) Health() []volume.Health {
 
 // Volumes lists the volumes with the VMs that have them.
 func (c *Controller) Volumes(ctx context.Context, _ string) (details []volume.Detail, err error) {
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
 	in, err := c.infra()
 	if err != nil {
 		return nil, err
