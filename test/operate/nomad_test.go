@@ -107,6 +107,7 @@ func TestAPluginUnderAnotherDriversNameIsOursAndAJobsServiceIsNot(t *testing.T) 
 	t.Parallel()
 	c := lab.New(t, lab.Options{Clients: 1})
 	reader, _ := roles(t, c)
+	reader.env = append(reader.env, "CONSUL_HTTP_ADDR=")
 	c.Authorize(t, pluginID)
 	job := c.ParseFile(t, "jobs/monolith.nomad.hcl", "discovery=nomad", "binary="+sandbox.Binary(t))
 	config := job.TaskGroups[0].Tasks[0].Config
