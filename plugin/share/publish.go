@@ -174,7 +174,7 @@ func (d *Driver) published(ctx context.Context, p *publication, data tree.Dir) (
 	var there unix.Stat_t
 	var flags unix.Statfs_t
 	err := errors.Join(unix.Statfs(p.path, &flags), unix.Stat(p.path, &there))
-	if err != nil && (missing(err) || volume.KindOf(err) == volume.Unreachable) {
+	if err != nil && (missing(err) || errors.Is(err, unix.EACCES) || volume.KindOf(err) == volume.Unreachable) { // EACCES: a login that has ended
 		_, err = mount.Remove(ctx, p.path, true)
 		return false, err
 	}

@@ -87,7 +87,10 @@ func attempt[T any](ctx context.Context, d *Driver, s *site, m *monitor, task fu
 		st.retrying = try > 0
 		value, err = task(st)
 		stale := err != nil && volume.KindOf(err) == volume.Unreachable
-		if stale && st.Remote != nil && st.broken() {
+		// A hard SMB mount that may not log in again says no more than that. A new one tells why.
+		lockedOut := st.NoOwners && errors.Is(err, unix.EACCES)
+		if (stale || lockedOut) && st.Remote != nil && st.broken() {
+			stale = true
 			d.cache.Discard(ctx, st.mountKey, st.root)
 		}
 		if st.close(); !stale {
@@ -114,6 +117,8 @@ func explain(s *site, err error) error {
 		return kind.Errorf("%w; make room, for example with `pannier trash purge`", err)
 	case kind == volume.Unreachable:
 		return kind.Errorf("the store is unreachable: %w; check its server or disk, and the network", err)
+	case kind == volume.Refused && s.NoOwners:
+		return kind.Errorf("%w; the account must be allowed to write there, and its password must still be valid", err)
 	case kind == volume.Refused && s.Remote != nil:
 		return kind.Errorf("%w; the server must let this client write there (on NFS with root_squash, as the anonymous user)", err)
 	case kind == volume.Refused:

@@ -177,6 +177,22 @@ func (smbServer) ARotatedPasswordIsUsedByTheNextMount(r *rig) {
 	check()
 }
 
+func (smbServer) APasswordThatTheServerHasChangedIsNamedAtTheNextReconnect(r *rig) {
+	const ownHost = "127.0.0.7"
+	r.store = r.at(ownHost)
+	r.login, _ = r.account("changed", canary+"1")
+	n := r.start()
+	n.create(volume{name: "db"})
+	r.account("changed", canary+"2")
+	r.command("", "ss", "--kill", "--tcp", "dst", ownHost)
+	r.eventually(func() error {
+		if err := n.createError(volume{name: "other"}); err == nil || !strings.Contains(err.Error(), "bad credentials") {
+			return errors.Join(errors.New("the login has not been called bad"), err)
+		}
+		return nil
+	})
+}
+
 func (smbServer) DeleteCopesWithAFileThatIsOpenOnTheServer(r *rig) {
 	n, backup := r.start(), r.start()
 	v := n.fill(volume{name: "db"}, "rows")

@@ -205,7 +205,10 @@ func (in infra) createDrive(ctx context.Context, name string, req volume.CreateR
 // checkRepeat fails unless a create that found its name taken repeats the call that made the volume.
 func (in infra) checkRepeat(ctx context.Context, d *drive, req volume.CreateRequest, values config.Values) error {
 	snapshot, original := d.source()
-	sameValues := maps.Equal(values, d.origin.Own) || d.origin.Name == "" && in.settled(values).Text(keyClass) == d.dv.Spec.Storage.Class
+	sameValues := maps.Equal(values, d.origin.Own)
+	if d.origin.Name == "" { // another driver's, of which only the class is known
+		sameValues = in.settled(values).Text(keyClass) == d.dv.Spec.Storage.Class || len(in.settled(values)) == 0
+	}
 	var other string
 	switch {
 	case in.size(d) < req.Size.Min || req.Size.Max > 0 && d.firstSize() > req.Size.Max:

@@ -10,6 +10,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -99,7 +100,10 @@ func (e export) mountVersion(ctx context.Context, target, version string) error 
 	}
 	for _, addr := range e.addresses(ctx, first) {
 		if addr != first {
-			if _, err := e.reach(ctx, addr.String(), version); err != nil {
+			// The server has answered already, so a filter on this address must not use up the call's time.
+			brief, cancel := context.WithTimeout(ctx, time.Second)
+			_, unreached := e.reach(brief, addr.String(), version)
+			if cancel(); unreached != nil {
 				continue
 			}
 		}

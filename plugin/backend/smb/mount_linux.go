@@ -94,7 +94,7 @@ func (r remote) explain(err error) error {
 	}
 	switch errno, _ := errors.AsType[unix.Errno](err); {
 	case r.login.kerberos && slices.Contains([]unix.Errno{unix.ENOKEY, unix.EACCES, unix.EKEYEXPIRED, unix.EKEYREJECTED}, errno):
-		return volume.Denied.Errorf("bad credentials: no Kerberos ticket was accepted (%v); install cifs-utils and keyutils on the host, name the server as its principal does, and renew cruid's ticket cache", err)
+		return volume.Denied.Errorf("bad credentials: no Kerberos ticket was accepted (%v); install cifs-utils and keyutils on the host, name the server as its principal does, and renew cruid's ticket cache, or remove it from %s if its tickets are void", err, r.cacheDir)
 	case slices.Contains([]unix.Errno{unix.EACCES, unix.EPERM, unix.EKEYEXPIRED, unix.EKEYREVOKED}, errno):
 		return volume.Denied.Errorf("bad credentials: the server refused the login (%v); check username, password and domain, and that the account may use this share", err)
 	case errno == unix.ENOENT, errno == unix.ENXIO, errno == unix.ENOTDIR:
