@@ -158,6 +158,9 @@ func (st *store) create(ctx context.Context, o *order) (made, error) {
 		return made{}, err
 	}
 	e, err := st.named(false, o.Name)
+	if e == nil && err == nil && o.meta.Source != "" {
+		e, err = st.namedFresh(false, volume.Key(o.Name)) // its source may be gone by now, and a copy costs far more than a look
+	}
 	if err != nil {
 		return made{}, err
 	}

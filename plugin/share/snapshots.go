@@ -2,6 +2,7 @@ package share
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -105,11 +106,17 @@ func (st *store) recordSnapshot(ctx context.Context, source volume.ID, m meta) (
 		}
 		e = nil
 	}
+	var original *entry
 	if e == nil {
-		original, err := st.freshEntry(source)
-		if err != nil {
+		if original, err = st.freshEntry(source); errors.Is(err, volume.NotFound) {
+			// Another controller may have made the snapshot since this one looked, and its source been deleted after that.
+			e, _ = st.namedFresh(true, volume.Key(m.Name))
+		}
+		if err != nil && e == nil {
 			return volume.Snapshot{}, err
 		}
+	}
+	if e == nil {
 		defer original.close()
 		m.Capacity = original.Capacity
 		m.Settings = pick(original.Values(), layout.OwnerKeys...).Over(pick(st.Settings.Values, layout.KeyOnDelete, layout.KeyKeepFor))
