@@ -91,28 +91,47 @@ func (t *tracer) attach() error {
 
 func (t *tracer) follow() error {
 	for !t.stopping.Load() || len(t.closing) > 0 {
-		// Only looks, so that the process's exit status is left for whoever started it.
-		var info unix.Siginfo
-		if err := unix.Waitid(unix.P_PGID, t.pid, &info, unix.WEXITED|unix.WSTOPPED|unix.WALL|unix.WNOWAIT, nil); errors.Is(err, unix.EINTR) {
-			continue
-		} else if err != nil {
+		stops, ended, err := t.collect()
+		if ended || err != nil {
 			return err
 		}
+		for _, s := range stops {
+			t.resume(s.tid, s.status)
+		}
+	}
+	return nil
+}
+
+type halt struct {
+	tid    int
+	status unix.WaitStatus
+}
+
+// collect waits for a thread to stop, and returns all that have. The kernel names them in a fixed order, so served one
+// by one, a thread that spins would keep the thread that it waits for from ever going on.
+func (t *tracer) collect() (stops []halt, ended bool, err error) {
+	// Only looks, so that the process's exit status is left for whoever started it.
+	for flags := unix.WEXITED | unix.WSTOPPED | unix.WALL | unix.WNOWAIT; ; flags |= unix.WNOHANG {
+		var info unix.Siginfo
+		if err := unix.Waitid(unix.P_PGID, t.pid, &info, flags, nil); errors.Is(err, unix.EINTR) {
+			return stops, false, nil
+		} else if err != nil {
+			return nil, false, err
+		}
 		tid, trapped := reported(&info)
-		if tid == t.pid && !trapped {
-			return nil
+		if tid == 0 || tid == t.pid && !trapped {
+			return stops, tid != 0, nil
 		}
 		var status unix.WaitStatus
 		if _, err := unix.Wait4(tid, &status, unix.WALL|unix.WNOHANG, nil); err != nil {
-			return err
+			return nil, false, err
 		}
 		if status.Stopped() {
-			t.resume(tid, status)
+			stops = append(stops, halt{tid, status})
 		} else {
 			delete(t.closing, tid)
 		}
 	}
-	return nil
 }
 
 // resume lets a stopped thread go on. Each request fails if the thread has been killed since, which is as good.
