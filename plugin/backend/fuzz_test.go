@@ -34,6 +34,7 @@ func FuzzEveryKeyOfEveryBackEnd(f *testing.F) {
 	for i, b := range backend.All {
 		for k := range b.AllKeys() {
 			f.Add(uint8(i), uint8(k), values[(i+k)%len(values)])
+			f.Add(uint8(i), uint8(k), "/a /")
 		}
 	}
 	f.Fuzz(func(t *testing.T, i, k uint8, value string) {

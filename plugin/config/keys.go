@@ -168,6 +168,9 @@ func (ks Keys) set(values Values, place Place, name, text string) error {
 	}
 	if key.Parse != nil {
 		parsed, err := key.Parse(text)
+		if err == nil && place != InSecrets && parsed != strings.TrimSpace(parsed) { // read again from an ID or a record, it would be another
+			err = errors.New("has a name that starts or ends with a space; remove the space, or rename the folder")
+		}
 		switch {
 		case err != nil && (place == InSecrets || key.Address):
 			// People put passwords in addresses, so neither is echoed.
