@@ -24,6 +24,7 @@ type Task struct {
 	AccessMode string // single-node-writer unless given
 	ReadOnly   bool
 	PerAlloc   bool
+	Block      bool // /data is a device, and the task's container is privileged so that it may open it
 }
 
 // Run submits the task's job and does not wait.
@@ -58,6 +59,10 @@ func (task Task) Job() *nomad.Job {
 			AttachmentMode: "file-system", AccessMode: cmp.Or(task.AccessMode, "single-node-writer"),
 		}}
 		main.VolumeMounts = []*nomad.VolumeMount{{Volume: new("data"), Destination: new("/data")}}
+		if task.Block {
+			group.Volumes["data"].AttachmentMode = "block-device"
+			main.SetConfig("privileged", true)
+		}
 	}
 
 	job := nomad.NewBatchJob(task.Name, task.Name, "global", 50).AddDatacenter("*").AddTaskGroup(group)

@@ -50,6 +50,7 @@ func TestFileServers(t *testing.T) {
 		c.AwaitPlugin(t, c.plugin, 1, 1)
 		c.create(t, "iscsi", `capacity_min = "64MiB"`, "mount_options {}")
 		c.replaceUnderWriter(t, node, "iscsi", "ext4", func() { c.create(t, "iscsi", `capacity_min = "200MiB"`, "mount_options {}") })
+		c.useBlockDevice(t)
 		sessions, err := filepath.Glob("/sys/class/iscsi_session/*")
 		require.NoError(t, err)
 		require.Empty(t, sessions)
@@ -72,6 +73,18 @@ func (c *cluster) replaceUnderWriter(t *testing.T, plugin *lab.Job, volume, file
 	require.Equal(t, []string{w.alloc.ID}, w.finish(t))
 	c.MustCLI(t, "", "volume", "delete", volume)
 	require.Empty(t, c.Nodes[0].Mounts(t, "/"+c.plugin+"/per-alloc/"))
+}
+
+// useBlockDevice has one job write to a raw disk, and a second one read that and fail to change it.
+func (c *cluster) useBlockDevice(t *testing.T) {
+	t.Helper()
+	spec := lab.VolumeSpec("raw", c.plugin, singleWriter, `capacity_min = "64MiB"`)
+	c.MustCLI(t, strings.Replace(spec, "file-system", "block-device", 1), "volume", "create", "-")
+	task := lab.Task{Volume: "raw", Driver: "docker", Block: true, Script: "printf first >/data; blockdev --getsize64 /data"}
+	require.Equal(t, "67108864", c.run(t, task))
+	task.ReadOnly, task.Script = true, "printf other >/data || echo refused; head -c 5 /data"
+	require.Equal(t, "refused\nfirst", c.run(t, task))
+	c.MustCLI(t, "", "volume", "delete", "raw")
 }
 
 // rotateSMBPassword changes the password on the server and in Nomad, and waits for the running plugin to log in with it.
