@@ -31,6 +31,11 @@ func (r *rig) startLinux(takeoverAfter string) linux {
 	port, err := net.Listen("tcp", r.server.name+":445")
 	require.NoError(r, err)
 	r.Cleanup(func() { _ = port.Close() })
+	go func() { // the plugin mounts no server that leaves its greeting unanswered
+		for conn, err := port.Accept(); err == nil; conn, err = port.Accept() {
+			_ = conn.Close()
+		}
+	}()
 	require.NoError(r, os.Symlink(testdata(r.T, "mount"), filepath.Join(dir, "mount")))
 	write(r.T, filepath.Join(dir, "config"), "takeoverAfter: "+takeoverAfter)
 	cmd := exec.Command(sandbox.StandInBinary(r), "--backend=smb", "--node-id=lin", "--endpoint="+dir+"/csi.sock", "--data-dir="+dir+"/data", "--config-path="+dir+"/config")
