@@ -2,7 +2,8 @@ VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 IMAGE ?= pannier:local
 PREFIX ?= /usr/local
 PLATFORMS ?= linux-amd64 linux-arm64 windows-amd64
-FUZZTIME ?= 20s
+# A count, since Go 1.26 at times reports the end of a duration as a failure.
+FUZZTIME ?= 100000x
 TOOLS := $(shell scripts/tools path)
 
 export PATH := $(PATH):$(TOOLS):/usr/sbin:/sbin
