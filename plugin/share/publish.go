@@ -171,9 +171,10 @@ func (d *Driver) published(ctx context.Context, p *publication, data tree.Dir) (
 	if mounted, err := mount.IsMounted(p.path); err != nil || !mounted {
 		return false, nil // making the target reports what is wrong with it
 	}
-	var there unix.Stat_t
+	var there unix.Statx_t
 	var flags unix.Statfs_t
-	err := errors.Join(unix.Statfs(p.path, &flags), unix.Stat(p.path, &there))
+	// From its cache, a network client would describe a folder that its server has replaced.
+	err := errors.Join(unix.Statfs(p.path, &flags), unix.Statx(unix.AT_FDCWD, p.path, unix.AT_STATX_FORCE_SYNC, unix.STATX_BASIC_STATS, &there))
 	if err != nil && (missing(err) || errors.Is(err, unix.EACCES) || volume.KindOf(err) == volume.Unreachable) { // EACCES: a login that has ended
 		_, err = mount.Remove(ctx, p.path, true)
 		return false, err
@@ -184,7 +185,7 @@ func (d *Driver) published(ctx context.Context, p *publication, data tree.Dir) (
 	}
 	// A rotated secret leads to the same folder on another device, which only the journal can vouch for.
 	_, noted := d.journal.get(p.ID, p.Target)
-	if there.Ino != want.Ino && !sameHandle(p.path, data) || there.Dev != want.Dev && !noted {
+	if there.Ino != want.Ino && !sameHandle(p.path, data) || unix.Mkdev(there.Dev_major, there.Dev_minor) != want.Dev && !noted {
 		return false, volume.Exists.Errorf("something else is mounted on %s; unmount it first", p.Target)
 	}
 	if readOnly := flags.Flags&unix.ST_RDONLY != 0; readOnly != p.ReadOnly {

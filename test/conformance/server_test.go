@@ -183,8 +183,10 @@ func (fileServer) AStaleMountHealsAtTheNextPublish(r *rig) {
 
 	// As after a restore from backup: the same names, and every file handle new.
 	r.command("", "cp", "-a", r.root, r.root+".new")
-	require.NoError(r, os.RemoveAll(r.root))
+	require.NoError(r, kept.publish()) // the client now has the old folder in its cache
+	require.NoError(r, os.Rename(r.root, r.root+".old"))
 	require.NoError(r, os.Rename(r.root+".new", r.root))
+	require.NoError(r, os.RemoveAll(r.root+".old"))
 
 	m := n.mount(v)
 	require.Equal(r, "rows", m.read("rows"))
