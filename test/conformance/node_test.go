@@ -127,7 +127,8 @@ func (n *node) launch(cmd *exec.Cmd) {
 	n.conn, err = caller.Dial(n.path("csi.sock"), grpc.WithUnaryInterceptor(n.watch))
 	require.NoError(n.r, err)
 	n.Plugin = caller.Over(n.conn)
-	n.probe()
+	// What answered above may have been the old socket, which a killed plugin's child keeps until it runs its program.
+	n.probe(grpc.WaitForReady(true))
 }
 
 // watch holds every answer of every case to the rules that have no exception.
@@ -150,9 +151,9 @@ func (r *rig) checkNoSecret(where, text string) {
 	}
 }
 
-func (n *node) probe() {
+func (n *node) probe(opts ...grpc.CallOption) {
 	n.r.Helper()
-	reply, err := n.Probe(ctx, &csi.ProbeRequest{})
+	reply, err := n.Probe(ctx, &csi.ProbeRequest{}, opts...)
 	require.NoError(n.r, err)
 	require.True(n.r, reply.GetReady().GetValue())
 }
