@@ -15,9 +15,15 @@ import (
 
 // readOnlyView returns a loop device that reads d. A read-only mount of a device's file would not stop a write.
 func (n *Node) readOnlyView(d device) (device, error) {
-	f, err := os.Open(d.path)
+	// A new device shows before it can be opened or has its size, and a view keeps the size that it first sees.
+	p, err := d.probe(os.O_RDONLY)
 	if err != nil {
 		return d, err
+	}
+	defer p.close()
+	f, err := os.Open(d.path) // the probe's file allows only whole sectors
+	if err != nil {
+		return d, unreadable(d, err)
 	}
 	defer f.Close()
 	name, err := n.Loops.Attach(f)

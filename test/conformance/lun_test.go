@@ -7,8 +7,10 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"google.golang.org/grpc/codes"
@@ -147,6 +149,35 @@ func (existingLUN) ALUNThatCannotBeReadIsNotTakenForBlank(r *rig) {
 	require.Error(r, m.attach())
 	r.eventually(m.detach)
 	require.Zero(r, runs())
+}
+
+// The kernel shows a new disk a moment before it can be opened. One that is offline gives the same error for longer.
+func (existingLUN) EveryKindOfMountWaitsUntilItsDeviceOpens(r *rig) {
+	t := r.newNAS(3, nil)
+	for _, step := range []string{"--op=new", "--login"} {
+		r.command("", "iscsiadm", "--mode=node", "--targetname="+t.iqn, "--portal="+r.keys["portal"], step)
+	}
+	var disks []string
+	r.eventually(func() error {
+		disks = slices.DeleteFunc(r.glob("/sys/class/iscsi_session/*/device/target*/*/block/*"), func(disk string) bool {
+			session, _, _ := strings.Cut(disk, "/device/")
+			return readIfThere(session+"/targetname") != t.iqn+"\n"
+		})
+		if len(disks) < 3 {
+			return fmt.Errorf("the session has only %v", disks)
+		}
+		return nil
+	})
+	n := r.start("--mode", "node")
+	for lun, v := range []volume{t.democratic(r, 0).as(singleReader), t.democratic(r, 1), t.democratic(r, 2)} {
+		v.raw = lun < 2
+		state := disks[lun] + "/device/state"
+		r.write(state, "offline\n")
+		mounting := background(n.claim(v).attach)
+		time.Sleep(2 * time.Second)
+		r.write(state, "running\n")
+		require.NoError(r, mounting(), v.name)
+	}
 }
 
 func (existingLUN) ALUNGivenByParametersIsUsedAndNeverDeleted(r *rig) {
