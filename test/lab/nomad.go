@@ -128,8 +128,10 @@ client {
   network_interface = "lo"
   min_dynamic_port  = %d
   max_dynamic_port  = %d
+  # Room for everything, or a plugin's job would preempt the test's own.
   cpu_total_compute = 64000
   memory_total_mb   = 64000
+  disk_total_mb     = 640000
   # A nearly full disk would otherwise cost the tests their finished allocations' logs.
   gc_disk_usage_threshold  = 100
   gc_inode_usage_threshold = 100

@@ -39,7 +39,7 @@ func Events(alloc *nomad.AllocationListStub) string {
 func (c *Cluster) describe(allocs []*nomad.AllocationListStub) string {
 	var text strings.Builder
 	for _, alloc := range allocs {
-		fmt.Fprintf(&text, "%s (%.8s) on %s is %s\n", alloc.Name, alloc.ID, alloc.NodeName, alloc.ClientStatus)
+		fmt.Fprintf(&text, "%s (%.8s) on %s is %s\n%s", alloc.Name, alloc.ID, alloc.NodeName, alloc.ClientStatus, tail(alloc.DesiredDescription, 1))
 		if alloc.ClientStatus != nomad.AllocClientStatusComplete {
 			text.WriteString(tail(Events(alloc), 5) + tail(c.Log(alloc, "stderr"), 10))
 		}

@@ -69,6 +69,7 @@ func (c *cluster) replaceUnderWriter(t *testing.T, plugin *lab.Job, volume, file
 
 	meanwhile()
 	c.replacePlugin(t, plugin)
+	w.requireWriting(t)
 	c.requireDeleteRefused(t, volume)
 	require.Equal(t, []string{w.alloc.ID}, w.finish(t))
 	c.MustCLI(t, "", "volume", "delete", volume)
