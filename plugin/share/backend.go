@@ -72,6 +72,8 @@ type Location struct {
 	FreshListings bool
 	// Forgetful says that the client looks a folder up again after each change that it makes in it.
 	Forgetful bool
+	// ByName says that a mount leads to whatever folder has its name, and that the client may make up inode numbers.
+	ByName bool
 	// Mknod says that an empty file is made quicker by mknod than by opening and closing it.
 	Mknod bool
 	// NoOwners says that owners and modes come from mount options.

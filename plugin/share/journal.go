@@ -106,6 +106,12 @@ func (j *journal) get(id, target string) (use, bool) {
 	return u, ok
 }
 
+// alone reports whether u's volume, and no other, is noted as mounted on u's target.
+func (j *journal) alone(u use) bool {
+	there := slices.DeleteFunc(j.all(), func(other use) bool { return other.Target != u.Target || other.ended })
+	return len(there) == 1 && there[0].ID == u.ID && cmp.Or(there[0].Entry, u.Entry) == u.Entry
+}
+
 func (j *journal) all() []use {
 	j.mu.Lock()
 	defer j.mu.Unlock()

@@ -212,6 +212,35 @@ func (smbServer) DeleteCopesWithAFileThatIsOpenOnTheServer(r *rig) {
 	n.holds(v, "rows")
 }
 
+// The client also stops using the server's inode numbers by itself, when it meets one folder under two names.
+func (smbServer) APublishCanBeRepeatedAfterTheClientRenumbersTheFolder(r *rig) {
+	r.options = []string{"noserverino"}
+	n := r.start()
+	v := n.fill(volume{name: "db"}, "rows")
+	kept, data := n.mount(v), r.dataDir("rows")
+	require.NoError(r, os.Rename(data, data+".away"))
+	r.eventually(func() error {
+		if n.mountError(v) == nil {
+			return errors.New("the client has not missed the folder")
+		}
+		return nil
+	})
+	require.NoError(r, os.Rename(data+".away", data))
+	r.eventually(func() error { return n.mountError(v) })
+	require.NotEqual(r, r.stat(kept.target).Ino, r.stat(n.mount(v).target).Ino)
+
+	require.NoError(r, kept.publish())
+	require.Len(r, r.mountsBelow(kept.target), 1)
+	kept.write("after", "kept")
+	require.Equal(r, "kept", r.read(filepath.Join(data, "after")))
+
+	intruder := n.claim(n.create(volume{name: "other"}))
+	require.NoError(r, intruder.stage())
+	misled := *intruder
+	misled.target = kept.target
+	r.refused(misled.publish(), codes.AlreadyExists)
+}
+
 // The client lists such a folder in several requests, and loses its place when names go from under it.
 func (smbServer) AFolderOfManyLongNamesIsReclaimed(r *rig) {
 	n := r.start()
