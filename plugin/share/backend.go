@@ -66,6 +66,8 @@ type Location struct {
 	Exported bool
 	// LooseRenames says that two clients can move one folder to two places at once, and leave it in both.
 	LooseRenames bool
+	// LateRemovals says that rmdir only marks a folder, which goes at its last close if it is still empty then.
+	LateRemovals bool
 	// LateWrites says that a file of a shared store may still be in this host's memory alone after it is closed.
 	LateWrites bool
 	// FreshListings says that the client trusts what it knows of a folder for a second at most.

@@ -76,7 +76,7 @@ func (e *entry) discard() error {
 	parent, err := e.st.dir(lockName(e.id))
 	if err == nil {
 		defer parent.Close()
-		err = e.st.renameWhenClosed(func() error { return parent.Rename(e.id.Generation, trash, item.String()) }, stillOpen)
+		err = e.st.whenClosed(func() error { return parent.Rename(e.id.Generation, trash, item.String()) }, stillOpen)
 	}
 	switch {
 	case e.st.NoOwners && stillOpen(err):
@@ -103,14 +103,14 @@ func (e *entry) deletedAt() time.Time {
 	return time.Now()
 }
 
-// renameWhenClosed repeats a rename for a few seconds. An SMB server refuses one while a file that it concerns is open,
-// and a client closes files a moment after its program does.
-func (st *store) renameWhenClosed(rename func() error, open func(error) bool) error {
-	err := rename()
+// whenClosed repeats a rename or a removal for a few seconds. An SMB server refuses or puts off one while a file that it
+// concerns is open, and a client closes files a moment after its program does.
+func (st *store) whenClosed(change func() error, open func(error) bool) error {
+	err := change()
 	for pause := 10 * time.Millisecond; st.NoOwners && open(err) && pause < 4*time.Second; pause *= 2 {
 		time.Sleep(pause)
 		st.monitor.progress()
-		err = rename()
+		err = change()
 	}
 	return err
 }

@@ -87,7 +87,7 @@ func (e *entry) save() error {
 		return err
 	}
 	// An SMB client that is refused removes the old record first, whose name then stays taken until its readers are done.
-	return e.st.renameWhenClosed(func() error { return e.dir.Rename(temp, e.dir, layout.MetaFile) },
+	return e.st.whenClosed(func() error { return e.dir.Rename(temp, e.dir, layout.MetaFile) },
 		func(err error) bool { return stillOpen(err) || missing(err) })
 }
 
@@ -151,11 +151,15 @@ func (st *store) whole(id volume.ID) (*entry, error) {
 	if err != nil {
 		return nil, err
 	}
-	if _, err = e.dir.Stat(layout.HoldsDir); err == nil {
+	sealed := false
+	if _, err = e.dir.Stat(layout.HoldsDir); missing(err) {
+		sealed, err = e.sealed()
+	}
+	if err == nil && !sealed {
 		return e, nil
 	}
 	defer e.close()
-	if missing(err) {
+	if sealed {
 		err = e.discard()
 	}
 	return nil, err

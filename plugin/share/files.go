@@ -41,11 +41,11 @@ func freshStep(dir tree.Dir, path string) (tree.Dir, error) {
 	return freshStep(sub, rest)
 }
 
-// appears is the last word on a path of the store that an ID says is there, and that seems to be missing. An NFS client
-// believes that a name is missing until its folder's time changes. That does not happen if the name came within the
-// same tick of the server's clock, or while the server was answering, so the folder is listed.
+// appears is the last word on a path of the store that an ID says is there, and that seems to be missing. An SMB client
+// believes that for a second, and an NFS client until the folder's time changes, which it does not if the name came
+// within the same tick of the server's clock, or while the server was answering. So the folder is listed.
 func (st *store) appears(path string) bool {
-	if !st.Shared || st.FreshListings {
+	if !st.Shared {
 		return false
 	}
 	above := "."

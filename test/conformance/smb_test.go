@@ -212,6 +212,51 @@ func (smbServer) DeleteCopesWithAFileThatIsOpenOnTheServer(r *rig) {
 	n.holds(v, "rows")
 }
 
+func (smbServer) WhatWasMissingAMomentAgoIsFound(r *rig) {
+	v := r.start().create(volume{name: "db"})
+	for _, folder := range []string{r.base, r.glob(r.base, "volumes/*")[0]} {
+		require.NoError(r, os.Rename(folder, folder+".away"))
+		n := r.start()
+		m := n.claim(v)
+		require.Error(r, m.attach())
+		require.NoError(r, os.Rename(folder+".away", folder))
+		require.NoError(r, m.attach(), folder)
+		m.unmount()
+	}
+}
+
+// The server only marks a folder that is open for removal, and Samba lets files be made in it until it is closed.
+func (smbServer) DeleteHeedsAHoldThatComesWhileItsFolderIsBeingRemoved(r *rig) {
+	controller, n := r.start(), r.start()
+	v := n.fill(volume{name: "db"}, "rows")
+	m := n.mount(v)
+	hold := r.glob(r.base, "volumes/*/*/holds/*")[0]
+	aside := filepath.Join(r.root, "aside")
+	require.NoError(r, os.Rename(hold, aside))
+	inside, err := filepath.Rel(r.root, filepath.Dir(hold))
+	require.NoError(r, err)
+	holds := n.mount(r.registered("whole", "whole", r.keys).as(manyReaders)).path(inside)
+	open, err := os.Open(holds)
+	require.NoError(r, err)
+	defer open.Close()
+	_, err = open.Readdirnames(0)
+	require.NoError(r, err)
+
+	deleting := background(func() error { return controller.tryDelete(v) })
+	r.eventually(func() error {
+		if _, err := os.ReadDir(holds); err == nil {
+			return errors.New("the folder is not marked yet")
+		}
+		return nil
+	})
+	require.NoError(r, os.Rename(aside, hold))
+	require.NoError(r, open.Close())
+	r.refused(deleting(), codes.FailedPrecondition, "in use")
+	require.Equal(r, "rows", m.read("rows"))
+	m.unmount()
+	r.eventually(func() error { return controller.tryDelete(v) })
+}
+
 // The client also stops using the server's inode numbers by itself, when it meets one folder under two names.
 func (smbServer) APublishCanBeRepeatedAfterTheClientRenumbersTheFolder(r *rig) {
 	r.options = []string{"noserverino"}

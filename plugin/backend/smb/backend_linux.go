@@ -29,7 +29,7 @@ func locate(s layout.Settings) (share.Location, error) {
 		return share.Location{}, err
 	}
 	r := remote{settled.Source, settled.Options, settled.login, s.Text(keyCacheDir)}
-	return share.Location{Address: r.source, Remote: r, Shared: true, NoOwners: true, FreshListings: true, Forgetful: true, ByName: true}, nil
+	return share.Location{Address: r.source, Remote: r, Shared: true, NoOwners: true, FreshListings: true, Forgetful: true, ByName: true, LateRemovals: true}, nil
 }
 
 // ownerOptions stand in for chown and chmod, which an SMB server would not keep.
