@@ -103,19 +103,19 @@ func (e *entry) deletedAt() time.Time {
 	return time.Now()
 }
 
-// whenClosed repeats a rename or a removal for a few seconds. An SMB server refuses or puts off one while a file that it
-// concerns is open, and a client closes files a moment after its program does.
-func (st *store) whenClosed(change func() error, open func(error) bool) error {
-	err := change()
+// whenClosed repeats a step for a few seconds. An SMB server refuses a rename, and puts off a removal, while a file that
+// it concerns is open, and a client closes files a moment after its program does.
+func (st *store) whenClosed(step func() error, open func(error) bool) error {
+	err := step()
 	for pause := 10 * time.Millisecond; st.NoOwners && open(err) && pause < 4*time.Second; pause *= 2 {
 		time.Sleep(pause)
 		st.monitor.progress()
-		err = change()
+		err = step()
 	}
 	return err
 }
 
-func stillOpen(err error) bool { return errors.Is(err, fs.ErrPermission) || errors.Is(err, unix.EBUSY) }
+func stillOpen(err error) bool { return errors.Is(err, fs.ErrPermission) || busy(err) }
 
 // dropKey removes a name's folder, which fails harmlessly if a successor is in it.
 func (st *store) dropKey(id volume.ID) {

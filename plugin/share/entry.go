@@ -151,15 +151,16 @@ func (st *store) whole(id volume.ID) (*entry, error) {
 	if err != nil {
 		return nil, err
 	}
-	sealed := false
-	if _, err = e.dir.Stat(layout.HoldsDir); missing(err) {
-		sealed, err = e.sealed()
-	}
-	if err == nil && !sealed {
+	if _, err = e.dir.Stat(layout.HoldsDir); err == nil {
 		return e, nil
 	}
+	if missing(err) {
+		if err = st.checkSealed(e.dir); busy(err) {
+			return e, nil
+		}
+	}
 	defer e.close()
-	if sealed {
+	if err == nil {
 		err = e.discard()
 	}
 	return nil, err

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"io/fs"
+	"slices"
 	"strings"
 	"time"
 
@@ -47,8 +48,9 @@ func (hs holds) refresh() {
 }
 
 func (hs holds) list() ([]layout.Hold, error) {
-	names, err := sortedNames(hs.Dir)
-	return layout.ParseHolds(names), err
+	names, err := hs.Names()
+	slices.Sort(names)
+	return layout.ParseHolds(names), hs.e.deleted(err)
 }
 
 // lastSeen returns the time of the holder's last heartbeat, by the holder's clock.
@@ -103,7 +105,12 @@ func (hs holds) claim(h layout.Hold, firstSeen map[string]time.Time) error {
 }
 
 func (hs holds) checkRivals(h layout.Hold, firstSeen map[string]time.Time) error {
-	all, err := hs.list()
+	var all []layout.Hold
+	// A delete that is about to fail can hide the folder for a moment.
+	err := hs.e.st.whenClosed(func() (err error) {
+		all, err = hs.list()
+		return err
+	}, func(err error) bool { return errors.Is(err, volume.NotFound) })
 	if err != nil {
 		return err
 	}
@@ -138,6 +145,9 @@ func (e *entry) describeHolds(visit func(hs holds, h layout.Hold, described volu
 	defer hs.Close()
 	hs.refresh()
 	all, err := hs.list()
+	if errors.Is(err, volume.NotFound) {
+		return nil
+	}
 	for _, h := range all {
 		seen, err := hs.lastSeen(h)
 		if err != nil {

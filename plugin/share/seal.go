@@ -2,6 +2,7 @@ package share
 
 import (
 	"errors"
+	"io/fs"
 	"slices"
 	"strings"
 	"time"
@@ -9,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/pannier-csi/pannier/plugin/layout"
+	"github.com/pannier-csi/pannier/plugin/tree"
 	"github.com/pannier-csi/pannier/plugin/volume"
 )
 
@@ -27,7 +29,7 @@ func (e *entry) seal() error {
 	switch {
 	case errors.Is(err, unix.ENOTEMPTY), errors.Is(err, unix.EEXIST):
 		return volume.Refused.Errorf("%s is in use: %s/%s is not empty; stop the jobs that use it, and delete it again", e, e.dir.Path(), layout.HoldsDir)
-	case errors.Is(err, unix.EBUSY):
+	case busy(err):
 		return volume.Refused.Errorf("%s may be in use: the server has not removed %s/%s, as happens while it is open; close it on all clients, and delete it again", e, e.dir.Path(), layout.HoldsDir)
 	}
 	return err
@@ -37,28 +39,30 @@ func (e *entry) seal() error {
 func (e *entry) removeHolds() error {
 	return e.st.whenClosed(func() error {
 		err := e.dir.Rmdir(layout.HoldsDir)
-		if !missing(err) && (err != nil || !e.st.LateRemovals) {
-			return err
+		if missing(err) || err == nil && e.st.LateRemovals {
+			return e.st.checkSealed(e.dir)
 		}
-		if sealed, err := e.sealed(); sealed || err != nil {
-			return err
-		}
-		return unix.EBUSY
-	}, func(err error) bool { return errors.Is(err, unix.EBUSY) })
+		return err
+	}, busy)
 }
 
-// sealed checks that holds/ is gone, as it seems to be. A client may say so from its cache, and an SMB server says so
-// of a folder that it has only marked for removal, so the entry is listed.
-func (e *entry) sealed() (bool, error) {
-	if !e.st.Shared {
-		return true, nil
+// checkSealed fails as busy if an entry still has the holds/ that seems to be gone. A client may say so from its cache,
+// and an SMB server says so of a folder that it has only marked for removal, so the entry is listed.
+func (st *store) checkSealed(entry tree.Dir) error {
+	if !st.Shared {
+		return nil
 	}
-	if !e.st.FreshListings {
-		_ = e.dir.Relist() // the listing tells of any failure
+	if !st.FreshListings {
+		_ = entry.Relist() // the listing tells of any failure
 	}
-	names, err := sortedNames(e.dir)
-	return err == nil && !slices.Contains(names, layout.HoldsDir), err
+	names, err := sortedNames(entry)
+	if slices.Contains(names, layout.HoldsDir) {
+		return &fs.PathError{Op: "open", Path: entry.Path() + "/" + layout.HoldsDir, Err: unix.EBUSY}
+	}
+	return err
 }
+
+func busy(err error) bool { return errors.Is(err, unix.EBUSY) }
 
 // dropDeadHolds removes the holds that protect nothing, and fails on the first that does.
 func (e *entry) dropDeadHolds() error {

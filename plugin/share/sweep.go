@@ -2,6 +2,7 @@ package share
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/pannier-csi/pannier/plugin/layout"
@@ -51,19 +52,32 @@ func (d *Driver) finish(ctx context.Context, u use) error {
 
 // unhold removes a use's hold and its note.
 func (st *store) unhold(id volume.ID, u use) error {
+	err := st.whenClosed(func() error { return st.removeHold(id, u.Hold) }, busy)
+	if err == nil {
+		st.d.journal.remove(u)
+	}
+	return err
+}
+
+// removeHold succeeds only if the hold is gone, or its folder is.
+func (st *store) removeHold(id volume.ID, name string) error {
 	dir, err := st.dir(layout.EntryPath(id) + "/" + layout.HoldsDir)
 	if err == nil {
 		defer dir.Close()
-		err = dir.Unlink(u.Hold)
+		err = dir.Unlink(name)
 	}
-	if missing(err) {
-		err = st.confirm(id)
+	if !missing(err) {
+		return err
+	}
+	entry, err := st.entryDir(id, false)
+	if errors.Is(err, volume.NotFound) {
+		return nil
 	}
 	if err != nil {
 		return err
 	}
-	st.d.journal.remove(u)
-	return nil
+	defer entry.Close()
+	return st.checkSealed(entry)
 }
 
 // sweep drops the holds of mounts that went without an unpublish: by a reboot, a crash or an operator's umount.

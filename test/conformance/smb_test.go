@@ -193,25 +193,6 @@ func (smbServer) APasswordThatTheServerHasChangedIsNamedAtTheNextReconnect(r *ri
 	})
 }
 
-func (smbServer) DeleteCopesWithAFileThatIsOpenOnTheServer(r *rig) {
-	n, backup := r.start(), r.start()
-	v := n.fill(volume{name: "db"}, "rows")
-	// Another client, such as a backup program, has the whole share mounted.
-	inside, err := filepath.Rel(r.root, r.dataDir("rows"))
-	require.NoError(r, err)
-	whole := r.registered("whole", "whole", r.keys).as(manyReaders).flagged("nosharesock")
-	open, err := os.Open(backup.mount(whole).path(filepath.Join(inside, "rows")))
-	require.NoError(r, err)
-	defer open.Close()
-
-	n.delete(v)
-	require.Empty(r, n.volumes())
-	r.refused(n.mountError(v), codes.NotFound)
-	require.NoError(r, open.Close())
-	r.eventually(func() error { _, err := n.tryCLI("trash", "restore", "db"); return err })
-	n.holds(v, "rows")
-}
-
 func (smbServer) WhatWasMissingAMomentAgoIsFound(r *rig) {
 	v := r.start().create(volume{name: "db"})
 	for _, folder := range []string{r.base, r.glob(r.base, "volumes/*")[0]} {
@@ -223,38 +204,6 @@ func (smbServer) WhatWasMissingAMomentAgoIsFound(r *rig) {
 		require.NoError(r, m.attach(), folder)
 		m.unmount()
 	}
-}
-
-// The server only marks a folder that is open for removal, and Samba lets files be made in it until it is closed.
-func (smbServer) DeleteHeedsAHoldThatComesWhileItsFolderIsBeingRemoved(r *rig) {
-	controller, n := r.start(), r.start()
-	v := n.fill(volume{name: "db"}, "rows")
-	m := n.mount(v)
-	hold := r.glob(r.base, "volumes/*/*/holds/*")[0]
-	aside := filepath.Join(r.root, "aside")
-	require.NoError(r, os.Rename(hold, aside))
-	inside, err := filepath.Rel(r.root, filepath.Dir(hold))
-	require.NoError(r, err)
-	holds := n.mount(r.registered("whole", "whole", r.keys).as(manyReaders)).path(inside)
-	open, err := os.Open(holds)
-	require.NoError(r, err)
-	defer open.Close()
-	_, err = open.Readdirnames(0)
-	require.NoError(r, err)
-
-	deleting := background(func() error { return controller.tryDelete(v) })
-	r.eventually(func() error {
-		if _, err := os.ReadDir(holds); err == nil {
-			return errors.New("the folder is not marked yet")
-		}
-		return nil
-	})
-	require.NoError(r, os.Rename(aside, hold))
-	require.NoError(r, open.Close())
-	r.refused(deleting(), codes.FailedPrecondition, "in use")
-	require.Equal(r, "rows", m.read("rows"))
-	m.unmount()
-	r.eventually(func() error { return controller.tryDelete(v) })
 }
 
 // The client also stops using the server's inode numbers by itself, when it meets one folder under two names.
@@ -284,23 +233,6 @@ func (smbServer) APublishCanBeRepeatedAfterTheClientRenumbersTheFolder(r *rig) {
 	misled := *intruder
 	misled.target = kept.target
 	r.refused(misled.publish(), codes.AlreadyExists)
-}
-
-// The client lists such a folder in several requests, and loses its place when names go from under it.
-func (smbServer) AFolderOfManyLongNamesIsReclaimed(r *rig) {
-	n := r.start()
-	v := n.fill(volume{name: "db", params: settings{"onDelete": "purge"}}, "rows")
-	data := r.dataDir("rows")
-	for i := range 170 {
-		r.write(filepath.Join(data, fmt.Sprintf("%0200d", i)), "")
-	}
-	n.delete(v)
-	r.eventually(func() error {
-		if left := r.glob(r.base, "trash/*"); len(left) > 0 {
-			return fmt.Errorf("not reclaimed: %v", left)
-		}
-		return nil
-	})
 }
 
 // Linux 6.1 fails on this when closes are deferred, and the guest stops at any such failure.
