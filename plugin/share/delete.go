@@ -76,7 +76,16 @@ func (e *entry) discard() error {
 	parent, err := e.st.dir(lockName(e.id))
 	if err == nil {
 		defer parent.Close()
-		err = e.st.whenClosed(func() error { return parent.Rename(e.id.Generation, trash, item.String()) }, stillOpen)
+		waited := false
+		err = e.st.whenClosed(func() error {
+			if waited { // another controller may have given up meanwhile, and opened the volume to mounts again
+				if err := e.st.checkSealed(e.dir); err != nil {
+					return err
+				}
+			}
+			waited = true
+			return parent.Rename(e.id.Generation, trash, item.String())
+		}, stillOpen)
 	}
 	switch {
 	case e.st.NoOwners && stillOpen(err):

@@ -41,7 +41,7 @@ func freshStep(dir tree.Dir, path string) (tree.Dir, error) {
 	return freshStep(sub, rest)
 }
 
-// appears is the last word on a path of the store that an ID says is there, and that seems to be missing. An SMB client
+// appears looks again for a path of the store that an ID says is there, and that seems to be missing. An SMB client
 // believes that for a second, and an NFS client until the folder's time changes, which it does not if the name came
 // within the same tick of the server's clock, or while the server was answering. So the folder is listed.
 func (st *store) appears(path string) bool {
@@ -63,6 +63,19 @@ func (st *store) appears(path string) bool {
 		above += "/" + name
 	}
 	return true
+}
+
+// stillLists checks a name that seems to be missing from dir. A client may say so from its cache, and an SMB server says
+// so of a folder that it has only marked for removal.
+func (st *store) stillLists(dir tree.Dir, name string) (bool, error) {
+	if !st.Shared {
+		return false, nil
+	}
+	if !st.FreshListings {
+		_ = dir.Relist() // the listing tells of any failure
+	}
+	names, err := sortedNames(dir)
+	return slices.Contains(names, name), err
 }
 
 // doubts reports whether err is a network client's word that a folder is missing or stale, which is not taken.

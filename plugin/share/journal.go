@@ -23,6 +23,7 @@ type use struct {
 	Copy     bool     `json:"copy,omitempty"`
 	Hold     string   `json:"hold,omitempty"`
 	Entry    string   `json:"entry,omitempty"`  // the ID of the entry that has the hold, if it is not ID
+	Key      string   `json:"key,omitempty"`    // tells apart the folders that one registered ID may name
 	Store    string   `json:"store"`            // its label
 	Path     string   `json:"path,omitempty"`   // its folder, if it needs no mount
 	Folder   string   `json:"folder,omitempty"` // the share's, in its mount
@@ -106,10 +107,10 @@ func (j *journal) get(id, target string) (use, bool) {
 	return u, ok
 }
 
-// alone reports whether u's volume, and no other, is noted as mounted on u's target.
+// alone reports whether u's folder, and no other, is noted as mounted on u's target.
 func (j *journal) alone(u use) bool {
 	there := slices.DeleteFunc(j.all(), func(other use) bool { return other.Target != u.Target || other.ended })
-	return len(there) == 1 && there[0].ID == u.ID && cmp.Or(there[0].Entry, u.Entry) == u.Entry
+	return len(there) == 1 && there[0].ID == u.ID && there[0].Key == u.Key && there[0].Store == u.Store && there[0].Folder == u.Folder
 }
 
 func (j *journal) all() []use {

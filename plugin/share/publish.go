@@ -71,7 +71,7 @@ func (st *store) publish(ctx context.Context, p *publication) error {
 	if err != nil {
 		return err
 	}
-	u.Staging, u.ReadOnly = p.Staging, p.ReadOnly
+	u.Staging, u.ReadOnly, u.Key = p.Staging, p.ReadOnly, p.Entry.Key
 	defer data.Close()
 	if e != nil {
 		defer e.close()

@@ -136,7 +136,11 @@ func (st *store) erase(ctx context.Context, parent tree.Dir, name string) error 
 	}
 	defer trash.Close()
 	if !strings.HasPrefix(name, erasing) {
-		if held, _ := st.list(layout.TrashDir + "/" + name + "/" + layout.HoldsDir); len(held) > 0 {
+		held, err := st.list(layout.TrashDir + "/" + name + "/" + layout.HoldsDir)
+		if err != nil {
+			return err
+		}
+		if len(held) > 0 {
 			return volume.Refused.Errorf("%s/%s was mounted while it was being deleted; get it back with `pannier trash restore`", layout.TrashDir, name)
 		}
 		if name, err = st.doom(parent, name, trash); name == "" {

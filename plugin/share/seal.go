@@ -30,7 +30,8 @@ func (e *entry) seal() error {
 	case errors.Is(err, unix.ENOTEMPTY), errors.Is(err, unix.EEXIST):
 		return volume.Refused.Errorf("%s is in use: %s/%s is not empty; stop the jobs that use it, and delete it again", e, e.dir.Path(), layout.HoldsDir)
 	case busy(err):
-		return volume.Refused.Errorf("%s may be in use: the server has not removed %s/%s, as happens while it is open; close it on all clients, and delete it again", e, e.dir.Path(), layout.HoldsDir)
+		return volume.Refused.Errorf("the delete of %s has begun, so it cannot be mounted, but the server has not removed %s/%s, as happens while it is open; "+
+			"close it on all clients and delete again, after which `pannier trash restore` can undo it", e, e.dir.Path(), layout.HoldsDir)
 	}
 	return err
 }
@@ -39,24 +40,20 @@ func (e *entry) seal() error {
 func (e *entry) removeHolds() error {
 	return e.st.whenClosed(func() error {
 		err := e.dir.Rmdir(layout.HoldsDir)
-		if missing(err) || err == nil && e.st.LateRemovals {
+		switch {
+		case errors.Is(err, unix.ENOTDIR): // a purge has put a file there
+			return nil
+		case missing(err), err == nil && e.st.LateRemovals:
 			return e.st.checkSealed(e.dir)
 		}
 		return err
 	}, busy)
 }
 
-// checkSealed fails as busy if an entry still has the holds/ that seems to be gone. A client may say so from its cache,
-// and an SMB server says so of a folder that it has only marked for removal, so the entry is listed.
+// checkSealed fails as busy if an entry still has the holds/ that seems to be gone.
 func (st *store) checkSealed(entry tree.Dir) error {
-	if !st.Shared {
-		return nil
-	}
-	if !st.FreshListings {
-		_ = entry.Relist() // the listing tells of any failure
-	}
-	names, err := sortedNames(entry)
-	if slices.Contains(names, layout.HoldsDir) {
+	there, err := st.stillLists(entry, layout.HoldsDir)
+	if there {
 		return &fs.PathError{Op: "open", Path: entry.Path() + "/" + layout.HoldsDir, Err: unix.EBUSY}
 	}
 	return err

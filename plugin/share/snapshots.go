@@ -205,5 +205,9 @@ func (d *Driver) DeleteSnapshot(ctx context.Context, ref volume.Ref) error {
 // unfinished reports whether the snapshot is known to have no data.
 func (e *entry) unfinished() bool {
 	snapshot, err := e.describeSnapshot()
-	return err == nil && !snapshot.Ready
+	if err != nil || snapshot.Ready {
+		return false
+	}
+	finished, err := e.st.stillLists(e.dir, layout.DataDir)
+	return err == nil && !finished
 }

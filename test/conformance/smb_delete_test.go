@@ -32,6 +32,18 @@ func (smbServer) DeleteCopesWithAFileThatIsOpenOnTheServer(r *rig) {
 	n.holds(v, "rows")
 }
 
+// openHolds keeps the only volume's folder of holds open on the server, through n's client.
+func (r *rig) openHolds(n *node) *os.File {
+	inside, err := filepath.Rel(r.root, r.glob(r.base, "volumes/*/*/holds")[0])
+	require.NoError(r, err)
+	open, err := os.Open(n.mount(r.registered("whole", "whole", r.keys).as(manyReaders)).path(inside))
+	require.NoError(r, err)
+	r.Cleanup(func() { _ = open.Close() })
+	_, err = open.Readdirnames(0)
+	require.NoError(r, err)
+	return open
+}
+
 // holdDuringDelete mounts a volume whose hold arrives after a delete's rmdir, which only marks a folder that is open.
 // Samba lets files be made there until finishDelete closes it.
 func (r *rig) holdDuringDelete() (m *mount, finishDelete func() error) {
@@ -41,18 +53,11 @@ func (r *rig) holdDuringDelete() (m *mount, finishDelete func() error) {
 	hold := r.glob(r.base, "volumes/*/*/holds/*")[0]
 	aside := filepath.Join(r.root, "aside")
 	require.NoError(r, os.Rename(hold, aside))
-	inside, err := filepath.Rel(r.root, filepath.Dir(hold))
-	require.NoError(r, err)
-	holds := n.mount(r.registered("whole", "whole", r.keys).as(manyReaders)).path(inside)
-	open, err := os.Open(holds)
-	require.NoError(r, err)
-	r.Cleanup(func() { _ = open.Close() })
-	_, err = open.Readdirnames(0)
-	require.NoError(r, err)
+	open := r.openHolds(n)
 
 	deleting := background(func() error { return controller.tryDelete(v) })
 	r.eventually(func() error {
-		if _, err := os.ReadDir(holds); err == nil {
+		if _, err := os.ReadDir(open.Name()); err == nil {
 			return errors.New("the folder is not marked yet")
 		}
 		return nil
@@ -63,18 +68,28 @@ func (r *rig) holdDuringDelete() (m *mount, finishDelete func() error) {
 
 func (smbServer) DeleteHeedsAHoldThatComesWhileItsFolderIsBeingRemoved(r *rig) {
 	m, finishDelete := r.holdDuringDelete()
-	require.ErrorContains(r, finishDelete(), "has it mounted")
+	require.Error(r, finishDelete())
+	r.refused(m.n.tryDelete(m.v), codes.FailedPrecondition, "has it mounted")
 	require.Equal(r, "rows", m.read("rows"))
 }
 
 func (smbServer) AnUnmountDropsAHoldWhoseFolderWasBeingRemoved(r *rig) {
 	m, finishDelete := r.holdDuringDelete()
 	time.Sleep(1500 * time.Millisecond) // until the client asks the server about the folder again
-	unmounting := background(m.detach)
-	time.Sleep(500 * time.Millisecond)
-	_ = finishDelete() // it may come before or after the unmount
-	require.NoError(r, unmounting())
+	require.NoError(r, m.detach())
+	_ = finishDelete() // it may come before or after the hold goes
 	r.eventually(func() error { return m.n.tryDelete(m.v) })
+}
+
+func (smbServer) ADeleteThatWaitsInVainSaysThatItHasBegun(r *rig) {
+	n := r.start()
+	v := n.fill(volume{name: "db"}, "rows")
+	open := r.openHolds(r.start())
+	r.refused(n.tryDelete(v), codes.FailedPrecondition, "has begun", "pannier trash restore")
+	require.NoError(r, open.Close())
+	n.delete(v)
+	r.eventually(func() error { _, err := n.tryCLI("trash", "restore", "db"); return err })
+	n.holds(v, "rows")
 }
 
 // The client lists such a folder in several requests, and loses its place when names go from under it.

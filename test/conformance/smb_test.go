@@ -233,6 +233,12 @@ func (smbServer) APublishCanBeRepeatedAfterTheClientRenumbersTheFolder(r *rig) {
 	misled := *intruder
 	misled.target = kept.target
 	r.refused(misled.publish(), codes.AlreadyExists)
+
+	r.write(filepath.Join(r.root, "one", "rows"), "")
+	r.write(filepath.Join(r.root, "two", "rows"), "")
+	moved := *n.mount(r.registered("moved", "nas", r.keys.with("subDir", "one")).as(manyReaders))
+	moved.v.context = r.keys.with("subDir", "two")
+	r.refused(moved.publish(), codes.AlreadyExists)
 }
 
 // Linux 6.1 fails on this when closes are deferred, and the guest stops at any such failure.
