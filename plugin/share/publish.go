@@ -236,8 +236,9 @@ func (st *store) bind(ctx context.Context, p *publication, data tree.Dir) error 
 	if err = st.d.binder.Bind(data, p.path, p.view.Flags, p.ReadOnly); err != nil {
 		_ = unix.Rmdir(p.path)
 	}
-	if errors.Is(err, unix.EINVAL) && st.Remote != nil {
-		return volume.Unreachable.Errorf("%w; the share's mount went stale and was being replaced, so try again", err)
+	// The kernel binds no folder that the client has dropped from its cache since it was opened.
+	if (errors.Is(err, unix.EINVAL) || errors.Is(err, unix.ENOENT)) && st.Remote != nil {
+		return volume.Unreachable.Errorf("%w; the share's mount or the folder went stale and was being replaced, so try again", err)
 	}
 	return err
 }
